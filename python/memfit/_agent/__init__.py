@@ -31,6 +31,7 @@ def start() -> None:
         "children": settings.DRY or settings.STEPS is not None,
         "breakdown": settings.BREAKDOWN is not None,
         "protect": settings.DRY,
+        "remote": settings.DRY,
         "trace": settings.TRACE,
         "values": settings.VIRTUAL,
         "libraries": settings.VIRTUAL,

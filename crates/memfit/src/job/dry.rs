@@ -15,26 +15,9 @@ static OWNER: LazyLock<String> = LazyLock::new(|| {
     format!("{}-{}", process::id(), now.as_nanos())
 });
 
-/// The variables that tell the script it is a trial, and keep experiment trackers from recording it.
-///
-/// WANDB_DISABLED and DISABLE_MLFLOW_INTEGRATION are left alone: they make Transformers treat the
-/// tracker as missing, and a script that asks for it by name then fails.
-pub(crate) fn environment(scratch: &Path) -> Vec<(&'static str, OsString)> {
-    let aside = |name: &str| scratch.join(name).into_os_string();
-    vec![
-        ("MEMFIT_TRIAL", "1".into()),
-        ("MEMFIT_OWNER", OWNER.as_str().into()),
-        ("WANDB_MODE", "disabled".into()),
-        ("SWANLAB_MODE", "disabled".into()),
-        ("NEPTUNE_MODE", "debug".into()),
-        // These have no off switch that a script survives, so they record into the scratch folder.
-        ("CLEARML_OFFLINE_MODE", "1".into()),
-        ("COMET_START_ONLINE", "0".into()),
-        ("COMET_OFFLINE_DIRECTORY", aside("comet")),
-        ("MLFLOW_TRACKING_URI", aside("mlruns")),
-        ("MLFLOW_ALLOW_FILE_STORE", "true".into()),
-        ("TRACKIO_DIR", aside("trackio")),
-    ]
+/// The variables that tell the script it is a trial.
+pub(crate) fn environment() -> Vec<(&'static str, OsString)> {
+    vec![("MEMFIT_TRIAL", "1".into()), ("MEMFIT_OWNER", OWNER.as_str().into())]
 }
 
 /// A folder for the front of PATH, if the program is a shell script or the like.

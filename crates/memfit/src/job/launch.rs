@@ -90,7 +90,13 @@ fn set_environment(command: &mut Command, job: &Job, place: &Workspace, gpus: &G
         "breakdown": super::breakdowns::setting(job),
     });
     if is_dry {
-        command.envs(dry::environment(&place.scratch()));
+        command.envs(dry::environment());
+        for (name, value) in super::trackers::switches(&place.scratch()) {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
         let tools = dry::shell_tools(command.get_program(), place.path())
             .map_err(|error| Error::io("write in", place.path(), &error))?;
         tools.iter().for_each(|folder| prepend(command, "PATH", folder));

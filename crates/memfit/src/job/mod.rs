@@ -13,6 +13,7 @@ mod signals;
 mod story;
 mod supervisor;
 mod timeline;
+mod trackers;
 mod verdict;
 pub(crate) mod warm;
 mod workspace;

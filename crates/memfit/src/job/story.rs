@@ -123,10 +123,10 @@ impl Story {
         self.oom.get_or_insert(first).is_uncaught |= last;
     }
 
-    /// Without these parts, a job would harm files or give wrong figures.
+    /// Without these parts, a job would harm files, change a server or give wrong figures.
     fn agent_failed(&mut self, part: &str, message: &str) {
         let message = format!("memfit's agent failed in its {part} part: {message}");
-        if matches!(part, "protect" | "values") {
+        if matches!(part, "protect" | "remote" | "values") {
             let hint = "this is a fault in memfit: please report it, with your packages' versions";
             self.fatal.get_or_insert(Failure::new("agent_fault", message).with_hint(hint));
         } else {

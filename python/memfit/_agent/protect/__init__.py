@@ -14,7 +14,6 @@ else does. docs/protection.md has the rules as users see them.
     indirect  weights that are turned into bytes first, and written later
     commands  `rm`, `mv` and the like when the job runs them; `tools` has their stand-ins
     hollow    saving weights that exist only on the virtual GPU
-    hub       the Hugging Face Hub; `remote` has fsspec's stores
 """
 
 from __future__ import annotations
@@ -27,12 +26,7 @@ from . import calls, commands, journal
 
 # Loaded only when needed: the agent has no cached bytecode, so each module costs start-up time.
 _GUARDS = {
-    "datasets.dataset_dict": "hub.guard_datasets",
-    "fsspec.spec": "remote.guard_fsspec",
     "h5py": "native.guard_h5py",
-    "huggingface_hub.hf_api": "hub.guard_api",
-    "huggingface_hub.repocard": "hub.guard_cards",
-    "huggingface_hub.repository": "hub.guard_git",
     "numpy": "native.guard_numpy",
     "pickle": "native.guard_pickle",
     "safetensors": "native.guard_safetensors",

@@ -1,4 +1,4 @@
-"""Keeps writes from fsspec's remote stores (s3://, gs:// and the like).
+"""Holds back writes to fsspec's remote stores (s3://, gs:// and the like).
 
 What the job writes goes to the scratch folder, where it can be opened again by its name. Listings
 go on showing the real store.
@@ -12,8 +12,7 @@ import shutil
 from typing import Any
 from urllib.parse import quote
 
-from .. import events
-from . import journal
+from .. import events, settings
 
 # These are local, or pass their writes on to another file system, which is guarded in its turn.
 _LOCAL = frozenset(
@@ -61,7 +60,7 @@ class _Guard:
         parts = self._store._strip_protocol(path).split("/")
         # The prefix keeps a part such as ".." from leading out of the scratch folder.
         names = ["_" + quote(part, safe="") for part in parts]
-        return os.path.join(journal.ROOT, "remote", self._protocol, *names)
+        return os.path.join(settings.SCRATCH, "remote", "stores", self._protocol, *names)
 
     def _to_write(self, path: Any) -> str:
         self._ignore()
