@@ -41,3 +41,8 @@ install_older_torch() {
   install torch-2-11 --group torch-2-11 .
   install torch-2-5 --group torch-2-5 .
 }
+
+# Apart from the rest, since Transformers and Lightning use any tracker that they find.
+install_trackers() {
+  install trackers --compile-bytecode --group trackers
+}

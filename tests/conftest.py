@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from loopback import Server
 from support import Memfit
 
 
@@ -10,6 +11,20 @@ from support import Memfit
 def memfit(tmp_path):
     """The memfit command on PATH, run in this test's own folder."""
     return Memfit(tmp_path)
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """A Hub on loopback that starts with nothing, and the variables that point a job at it."""
+    with Server() as server:
+        server.env = {
+            "HF_ENDPOINT": server.url,
+            "HF_INFERENCE_ENDPOINT": server.url,
+            "HF_HOME": str(tmp_path / "hub-cache"),
+            "HF_HUB_OFFLINE": "0",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+        }
+        yield server
 
 
 @pytest.fixture(params=["2.5", "2.11", "newest"])

@@ -27,9 +27,14 @@ def python_with_torch(version):
     """The interpreter that the full tier installs for "2.5" or "2.11", or ours for "newest"."""
     if version == "newest":
         return PYTHON
-    path = ROOT / ".venvs" / f"torch-{version.replace('.', '-')}" / "bin" / "python"
+    return python_in(f"torch-{version.replace('.', '-')}")
+
+
+def python_in(venv):
+    """The interpreter of an environment that the full tier installs."""
+    path = ROOT / ".venvs" / venv / "bin" / "python"
     if not path.exists():
-        unavailable(f"torch {version} isn't installed: run scripts/test --full")
+        unavailable(f".venvs/{venv} isn't installed: run scripts/test --full")
     return str(path)
 
 

@@ -1,36 +1,9 @@
 """Real libraries save, rotate, reload and push, and neither the disk nor the Hub changes."""
 
-import http.server
-import threading
-
 import pytest
 import torch
 
 from support import MIB, PYTHON, python_with_torch
-
-
-@pytest.fixture
-def hub(tmp_path):
-    """A Hub on loopback that has nothing, and notes each request."""
-    requests = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def refuse(self):
-            requests.append(f"{self.command} {self.path}")
-            self.send_error(404)
-
-        do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = refuse
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        server.requests = requests
-        server.env = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HOME": str(tmp_path / "hub-cache"),
-            "HF_HUB_OFFLINE": "0",
-        }
-        yield server
-        server.shutdown()
 
 
 def assert_only_adds(project, before, *names):
