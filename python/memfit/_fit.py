@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Callable
 
@@ -79,6 +80,7 @@ def fit(
     timeout: float | None = 600,
     group: Any = None,
     log: bool = False,
+    keep: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
 ) -> Fit:
     """Find the largest batch size with which `step(batch_size)` fits in memory.
 
@@ -104,6 +106,7 @@ def fit(
             "headroom": _errors.fraction("headroom", headroom),
             "copies": _errors.whole("copies", copies),
             "timeout": None if timeout is None else _errors.seconds("timeout", timeout),
+            **_places_to_keep(keep),
         }
         if limit is None and gpu is None:
             options["limit"] = _search.ram_limit(ranks_here, copies)
@@ -116,6 +119,15 @@ def fit(
         return conclude(answer)
 
     return alone(1) if group is None else _agreed(alone, group)
+
+
+def _places_to_keep(keep: Any) -> dict[str, Any]:
+    try:
+        places = [keep] if isinstance(keep, (str, os.PathLike)) else list(keep)
+        paths = [os.fsdecode(place) for place in places if place != "none"]
+    except TypeError:
+        raise ArgumentError(f'keep must be a path, several, or "none", not {keep!r}') from None
+    return {"keep": paths, "discard_all": "none" in places}
 
 
 def conclude(answer: dict[str, Any], batch_of: Callable[[int], int] = int) -> Fit:

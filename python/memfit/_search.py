@@ -40,6 +40,7 @@ def search(
     from memfit import _parcel
 
     is_virtual = options["gpu"] is not None
+    options = {"keep": [], "discard_all": False, **options}
     options = {**options, "variables": _variables(is_virtual), "gpu_library": None}
     if is_virtual:
         options["gpu_library"] = _virtual_library()
@@ -73,7 +74,7 @@ def ram_limit(sharers: int, copies: int) -> str | None:
 
 def in_python_terms(message: str) -> str:
     """The core speaks of the command's flags."""
-    flags = r"--(min|max|multiple-of|headroom|timeout|limit|gpu-limit|gpu|copies|steps)\b"
+    flags = r"--(min|max|multiple-of|headroom|timeout|limit|gpu-limit|gpu|copies|steps|keep)\b"
     return re.sub(flags, lambda flag: flag[1].replace("-", "_"), message)
 
 

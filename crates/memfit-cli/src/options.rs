@@ -1,6 +1,6 @@
 //! The options that `run` and `fit` share, and values as people type them.
 
-use std::{ffi::OsString, str::FromStr, time::Duration};
+use std::{ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 
 use clap::{Args, value_parser};
 use memfit::{Error, Size, job::Job};
@@ -22,6 +22,9 @@ pub struct JobOptions {
     /// End the job after this long, such as 90s or 1h30m [fit's default: 10m for each trial]
     #[arg(long, value_name = "TIME", value_parser = time)]
     timeout: Option<Duration>,
+    /// Let a trial or a virtual run really write to PATH. With `none`, it leaves nothing at all
+    #[arg(long, value_name = "PATH")]
+    keep: Vec<PathBuf>,
     /// The program and its arguments, after --
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -31,6 +34,9 @@ impl JobOptions {
     pub fn apply(&self, job: &mut Job) {
         (job.limit, job.gpu_limit, job.ranks) = (self.limit, self.gpu_limit, self.ranks);
         (job.steps, job.timeout) = (self.steps, self.timeout.or(job.timeout));
+        let is_none = |place: &PathBuf| place.as_os_str() == "none";
+        job.keep = self.keep.iter().filter(|place| !is_none(place)).cloned().collect();
+        job.discard_all = self.keep.iter().any(is_none);
     }
 }
 

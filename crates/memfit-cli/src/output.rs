@@ -3,14 +3,14 @@
 use std::{
     ffi::OsStr,
     fs::{self, File},
-    io::{self, Read, Write},
+    io::{self, BufReader, Read, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use clap::Args;
 use memfit::{Error, Result, report::Report, text::printable};
-use serde::Serialize;
+use serde::{Serialize, de::IgnoredAny};
 
 /// Writes to standard output. Colour is dropped where it isn't wanted, and a closed pipe is no error.
 pub fn print(text: &str) {
@@ -123,9 +123,23 @@ impl JsonFlag {
         Ok(match &self.json {
             None => Json::Nowhere,
             Some(path) if path == Path::new("-") => Json::Stdout,
+            Some(path) if has_other_contents(path) => {
+                return Err(Error::usage(format!("{} exists, and isn't JSON", path.display()))
+                    .with_hint("give --json the name to write, such as --json=result.json"));
+            }
             Some(path) => Json::File(OutputFile::check(path)?),
         })
     }
+}
+
+/// `--json=train.py` is an easy slip, so only one JSON document is ever replaced.
+fn has_other_contents(path: &Path) -> bool {
+    let is_json = |file| serde_json::from_reader::<_, IgnoredAny>(BufReader::new(file)).is_ok();
+    // The shell has opened /dev/stdout for us already, and it may be a file.
+    let is_stream = path.starts_with("/dev/fd") || path.parent() == Some(Path::new("/dev"));
+    fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0)
+        && !is_stream
+        && !File::open(path).is_ok_and(is_json)
 }
 
 impl Json {

@@ -133,7 +133,7 @@ fn summary(run: &Run, report: &Report) -> String {
     for failure in run.failure.iter().filter(|failure| !is_told(&failure.kind)) {
         text += &view::error(&failure.message, failure.hint.as_deref());
     }
-    text + &view::caveats(&run.caveats)
+    text + &view::caveats(&run.caveats) + &view::created(run.files.as_ref())
 }
 
 fn ram(host: &HostUse, is_virtual: bool) -> String {

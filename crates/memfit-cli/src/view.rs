@@ -1,7 +1,12 @@
 //! Pieces of text that several commands show. Whatever a user or a job wrote is made printable here.
 
 use anstyle::{AnsiColor, Style};
-use memfit::{Bytes, Caveat, diagnose::Diagnosis, job::Outcome, text::printable};
+use memfit::{
+    Bytes, Caveat,
+    diagnose::Diagnosis,
+    job::{Files, Outcome},
+    text::{printable, some_paths},
+};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -47,6 +52,12 @@ pub fn error(message: &str, hint: Option<&str>) -> String {
 
 pub fn caveats<'a>(caveats: impl IntoIterator<Item = &'a Caveat>) -> String {
     caveats.into_iter().map(|caveat| labelled(WARY, "note:", &caveat.message)).collect()
+}
+
+/// The files that a dry run left on the disk.
+pub fn created(files: Option<&Files>) -> String {
+    let created = files.map(|files| &files.created).filter(|created| !created.is_empty());
+    created.map(|created| labelled(BOLD, "wrote:", &some_paths(created))).unwrap_or_default()
 }
 
 pub fn diagnosis(diagnosis: &Diagnosis) -> String {

@@ -28,6 +28,8 @@ pub struct Options {
     headroom: f64,
     copies: u32,
     timeout: Option<f64>,
+    keep: Vec<PathBuf>,
+    discard_all: bool,
     variables: Vec<(OsString, OsString)>,
 }
 
@@ -42,6 +44,7 @@ impl Options {
         job.gpu_limit = parse("gpu_limit", self.gpu_limit.as_deref())?;
         (job.gpu_library, job.copies, job.variables) =
             (self.gpu_library, self.copies, self.variables);
+        (job.keep, job.discard_all) = (self.keep, self.discard_all);
         job.timeout = self.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         // The command decides how often the callable is called, and no call is cut short.
         job.steps = Some(u64::MAX);

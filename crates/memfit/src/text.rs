@@ -1,6 +1,6 @@
 //! Keeps users' text as text, in a terminal and in commands that they will paste.
 
-use std::fmt::Write;
+use std::{env, fmt::Write, path::Path};
 
 /// Replaces control characters, so that the text can't move the cursor or retitle the window.
 pub fn printable(text: &str) -> String {
@@ -18,6 +18,22 @@ pub fn printable(text: &str) -> String {
 /// Writes a command so that a shell reads back the same arguments.
 pub fn shell_line<S: AsRef<str>>(arguments: &[S]) -> String {
     arguments.iter().map(|argument| quote(argument.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
+/// The first few of these paths for a sentence, from the working folder where they are in it.
+#[doc(hidden)]
+pub fn some_paths(paths: &[String]) -> String {
+    const SHOWN: usize = 5;
+    let here = env::current_dir().unwrap_or_default();
+    let short = |path| Path::new(path).strip_prefix(&here).unwrap_or(Path::new(path)).display();
+    let mut names: Vec<String> = paths.iter().take(SHOWN).map(|it| short(it).to_string()).collect();
+    if paths.len() > SHOWN {
+        names.push(format!("{} more", paths.len() - SHOWN));
+    }
+    match names.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => names.concat(),
+    }
 }
 
 /// Control characters proper, and those that reorder the text around them.

@@ -28,7 +28,6 @@ def start() -> None:
         "devices": True,
         "steps": True,
         "ranks": True,
-        "children": settings.DRY or settings.STEPS is not None,
         "breakdown": settings.BREAKDOWN is not None,
         "protect": settings.DRY,
         "remote": settings.DRY,

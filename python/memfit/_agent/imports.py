@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
@@ -21,6 +22,23 @@ def when_imported(name: str, callback: Callable[[Any], None]) -> None:
     _waiting.setdefault(name, []).append(callback)
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+
+
+def load_when_imported(package: str, patches: dict[str, str]) -> None:
+    """For each library, call a `module.function` of this package once the job has imported it.
+
+    The agent has no cached bytecode, so a module that is loaded early costs start-up time.
+    """
+
+    def patching(part: str, function: str) -> Callable[[Any], None]:
+        def patch(module: Any) -> None:
+            getattr(importlib.import_module(f".{part}", package), function)(module)
+
+        patch.__module__ = package
+        return patch
+
+    for library, name in patches.items():
+        when_imported(library, patching(*name.split(".")))
 
 
 def _call(callback: Callable[[Any], None], module: ModuleType) -> None:

@@ -11,10 +11,11 @@ use memfit::{
 use crate::view::{self, BAD, BOLD, GOOD};
 
 pub fn results(fit: &Fit) -> String {
-    match &fit.results[..] {
+    let text = match &fit.results[..] {
         [answer] => trials(&answer.trials) + &conclusion(answer, fit.headroom),
         answers => comparison(answers),
-    }
+    };
+    text + &view::created(fit.files.as_ref())
 }
 
 /// Why searches stopped. In a comparison, the table has said so, and a job's output is shown once.

@@ -9,7 +9,7 @@ use super::search::{Load, Loads};
 use crate::{
     Bytes, Caveat,
     diagnose::Resource,
-    job::{Failure, GpuUse, Outcome, Run},
+    job::{Failure, Files, GpuUse, Outcome, Run},
 };
 
 /// The answers for every card and variant.
@@ -24,6 +24,9 @@ pub struct Fit {
     pub headroom: f64,
     /// One for each card and variant.
     pub results: Vec<Answer>,
+    /// What became of all the trials' files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files: Option<Files>,
 }
 
 /// What kept the batch from being larger.

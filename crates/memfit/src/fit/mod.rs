@@ -39,5 +39,14 @@ pub fn fit(
             break;
         }
     }
-    Ok(Fit { format: FORMAT, command: request.job.words(), headroom: request.headroom, results })
+    let advice = results.iter().flat_map(|answer| &answer.advice).flat_map(|it| &it.trials);
+    let trials = results.iter().flat_map(|answer| &answer.trials).chain(advice);
+    let files = runner.real_files.summary(trials.map(|trial| &trial.run));
+    Ok(Fit {
+        format: FORMAT,
+        command: request.job.words(),
+        headroom: request.headroom,
+        results,
+        files,
+    })
 }

@@ -138,6 +138,8 @@ impl Request {
             let message = format!("the cards and variants make over {MOST_COMBINATIONS} searches");
             return Err(Error::usage(message).with_hint("vary fewer things at once"));
         }
+        let gpu = self.cards.first().cloned();
+        Job { mode: Mode::Trial, gpu, ..self.job.clone() }.check_dry_run()?;
         self.check_ranks(self.job.ranks.unwrap_or(1))?;
         self.check_placeholders()
     }

@@ -13,7 +13,7 @@ use std::{
 use super::{Progress, doubts::SAME_BUDGET};
 use crate::{
     Bytes, Result, host,
-    job::{self, Job, Run, Signals, warm},
+    job::{self, Job, RealFiles, Run, Signals, warm},
 };
 
 const RETURN_TIME: Duration = Duration::from_secs(2);
@@ -23,6 +23,7 @@ pub(super) struct Runner<'a> {
     pub observe: &'a mut dyn FnMut(Progress<'_>),
     /// Kept from one search to the next.
     server: Option<warm::Server>,
+    pub real_files: RealFiles,
     /// Why this search's trials start cold, if they do.
     pub cold_reason: Option<String>,
     /// The most RAM that one of its trials has needed.
@@ -39,6 +40,7 @@ impl<'a> Runner<'a> {
             signals,
             observe,
             server: None,
+            real_files: RealFiles::default(),
             cold_reason: None,
             trial_ram: Bytes::ZERO,
             have_clashed: false,
@@ -101,7 +103,7 @@ impl<'a> Runner<'a> {
     /// Says how many trials can run at once.
     fn warm_up(&mut self, job: &Job, variant: &str) -> usize {
         if self.cold_reason.is_none() {
-            match warm::prepare(&mut self.server, job, variant, self.signals) {
+            match warm::prepare(&mut self.server, job, variant, &self.real_files, self.signals) {
                 Ok(warm::Readiness::ForOne) => return 1,
                 Err(reason) if self.signals.interrupt().is_none() => self.go_cold(reason),
                 _ => {}
@@ -128,7 +130,8 @@ impl<'a> Runner<'a> {
         sizes: &[u64],
         job_at: &dyn Fn(u64) -> Job,
     ) -> Result<Vec<(u64, Run)>> {
-        let Self { signals, observe, .. } = self;
+        let Self { signals, observe, real_files, .. } = self;
+        let real_files = &*real_files;
         let server = self.server.as_ref().filter(|_| self.cold_reason.is_none());
         let is_cancelled = Arc::new(AtomicBool::new(false));
         let job_at = |batch: u64| {
@@ -140,12 +143,13 @@ impl<'a> Runner<'a> {
             let start = |&batch: &u64| {
                 let (job, is_cancelled) = (job_at(batch), Arc::clone(&is_cancelled));
                 let mut signals = Signals::polling(move || is_cancelled.load(Ordering::Relaxed));
-                scope.spawn(move || job.run_from(server, &mut signals, &mut |_| {}))
+                scope.spawn(move || job.run_from(server, real_files, &mut signals, &mut |_| {}))
             };
             let others: Vec<_> = sizes[1..].iter().map(start).collect();
             observe(Progress::Trial(sizes[0]));
-            let first = job_at(sizes[0])
-                .run_from(server, signals, &mut |entry| observe(Progress::Entry(entry)));
+            let first = job_at(sizes[0]).run_from(server, real_files, signals, &mut |entry| {
+                observe(Progress::Entry(entry))
+            });
             while !others.iter().all(|other| other.is_finished()) {
                 is_cancelled.store(signals.interrupt().is_some(), Ordering::Relaxed);
                 thread::sleep(Duration::from_millis(5));

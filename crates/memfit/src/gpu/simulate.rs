@@ -1,9 +1,7 @@
 //! Puts a job on the virtual GPU.
 
 use std::{
-    env,
-    ffi::OsString,
-    fs,
+    env, fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
@@ -51,7 +49,8 @@ pub(crate) fn find_library(given: Option<&Path>) -> Result<PathBuf> {
 pub(crate) struct Machine {
     /// The library, under a path with no space or colon, which would break LD_PRELOAD.
     pub library: PathBuf,
-    settings: String,
+    /// The value of MEMFIT_VGPU.
+    pub settings: String,
 }
 
 impl Machine {
@@ -90,12 +89,6 @@ impl Machine {
             settings["emulated_peers"] = true.into();
         }
         Ok(Self { library: links.join(ALIASES[0]), settings: settings.to_string() })
-    }
-
-    /// Variables to set, or with `None` to remove.
-    pub fn variables(&self) -> [(&'static str, Option<OsString>); 2] {
-        // CUDA_VISIBLE_DEVICES speaks of this machine's real cards.
-        [("MEMFIT_VGPU", Some(self.settings.clone().into())), ("CUDA_VISIBLE_DEVICES", None)]
     }
 
     /// Entries to put at the front of search paths.

@@ -7,8 +7,9 @@ mod meter;
 mod portable;
 mod tracker;
 
-use std::{mem::MaybeUninit, path::Path};
+use std::path::Path;
 
+use rustix::fs::statvfs;
 use serde::{Deserialize, Serialize};
 
 pub use heap::trim_heap;
@@ -111,15 +112,21 @@ pub(crate) fn memory_and_swap() -> Result<(Memory, Space)> {
 
 /// Reads /dev/shm, where there is one with a size.
 pub(crate) fn shm() -> Option<Space> {
-    let path = c"/dev/shm";
-    let mut stats = MaybeUninit::<libc::statvfs>::uninit();
-    // SAFETY: the path is a C string, and statvfs fills `stats` whenever it returns 0.
-    let stats = unsafe {
-        (libc::statvfs(path.as_ptr(), stats.as_mut_ptr()) == 0).then(|| stats.assume_init())
-    }?;
-    #[allow(clippy::unnecessary_cast, reason = "these fields are narrower on other systems")]
-    let size = |blocks| Bytes(blocks as u64 * stats.f_frsize as u64);
+    space(Path::new("/dev/shm"))
+}
+
+/// Reads the file system that holds this path, if it has a size.
+pub(crate) fn space(path: &Path) -> Option<Space> {
+    let stats = statvfs(path).ok()?;
+    let size = |blocks| Bytes(blocks * stats.f_frsize);
     (stats.f_blocks > 0).then(|| Space::new(size(stats.f_blocks), size(stats.f_bavail)))
+}
+
+/// Whether programs and libraries at this path can be run.
+pub(crate) fn allows_programs(path: &Path) -> bool {
+    /// `ST_NOEXEC`, which only Linux has.
+    const NO_EXEC: u64 = 8;
+    !statvfs(path).is_ok_and(|stats| stats.f_flag.bits() & NO_EXEC != 0)
 }
 
 /// The best way that this system offers to measure and guard a job.

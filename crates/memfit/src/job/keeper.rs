@@ -6,7 +6,7 @@
 use std::{
     ffi::{CStr, CString},
     fs::File,
-    io::{self, PipeReader, Read, Write},
+    io::{self, Read, Write},
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::{
@@ -20,6 +20,7 @@ use std::{
     time::Duration,
 };
 
+use super::dry::Confine;
 use crate::Bytes;
 
 mod process;
@@ -59,6 +60,7 @@ impl Keeper {
         detached: bool,
         cgroup: Option<&Path>,
         workspace: &Path,
+        confine: Option<Confine>,
     ) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         let c_path = |path: &Path| CString::new(path.as_os_str().as_bytes());
@@ -73,13 +75,17 @@ impl Keeper {
         };
         // SAFETY: `split` makes only async-signal-safe calls, and its descriptors outlive `spawn`.
         unsafe { command.pre_exec(move || process::split(&setup)) };
+        if let Some(confine) = confine {
+            // SAFETY: it is async-signal-safe. Only the job gets this far, and not the keeper.
+            unsafe { command.pre_exec(confine) };
+        }
         let (process, socket) = (command.spawn()?, OwnedFd::from(socket).into());
         Ok(Self { pid: process.id(), process: Some(process), socket, is_empty: false })
     }
 
     /// Listens to the keeper that a warm server has forked.
-    pub fn adopt(pid: u32, reports: PipeReader) -> Self {
-        Self { pid, process: None, socket: OwnedFd::from(reports).into(), is_empty: false }
+    pub fn adopt(pid: u32, reports: File) -> Self {
+        Self { pid, process: None, socket: reports, is_empty: false }
     }
 
     pub fn pid(&self) -> u32 {

@@ -1,51 +1,56 @@
-//! Turns a job into a running process: its environment, its streams, and why it may not start.
+//! Turns a job into a running process: its command, its streams, and why it may not start.
 
 use std::{
     env,
-    ffi::{OsStr, OsString},
+    ffi::OsStr,
     io,
-    net::TcpListener,
     path::Path,
     process::{Command, Stdio},
 };
 
-use serde_json::{Value, json};
-
 use super::{
-    Job, Mode, dry,
+    Job, Mode,
+    dry::Disk,
+    environment,
     gpus::Gpus,
     keeper::Keeper,
     output::{self, Output, Tail},
     warm::Server,
     workspace::Workspace,
 };
-use crate::{
-    Error, ErrorKind, Result,
-    gpu::simulate::{self, Machine},
-};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) fn launch(
     job: &Job,
     server: Option<&Server>,
     workspace: &Workspace,
+    mut disk: Option<&mut Disk>,
     gpus: &Gpus,
     cgroup: Option<&Path>,
 ) -> Result<(Keeper, Option<Box<dyn Output>>)> {
-    let mut command = command(job, workspace, gpus)?;
+    let mut command = command(job, server, workspace, disk.as_deref(), gpus)?;
     if let Some(server) = server {
-        let (keeper, tail) = server.fork(job, &command).map_err(|error| {
+        let (keeper, tail) = server.fork(job, &command, workspace).map_err(|error| {
             Error::system(format!("can't fork a warm trial: {error}")).with_hint("try --cold")
         })?;
         return Ok((keeper, Some(Box::new(tail))));
     }
     let output = connect(&mut command, job.mode)
         .map_err(|error| Error::system(format!("can't connect the job's output: {error}")))?;
-    let keeper = Keeper::spawn(command, job.mode == Mode::Trial, cgroup, workspace.path())
+    let confine = disk.as_mut().and_then(|disk| disk.confine());
+    let keeper = Keeper::spawn(command, job.mode == Mode::Trial, cgroup, workspace.path(), confine)
         .map_err(|error| why_it_did_not_start(&job.command[0], &error))?;
+    disk.iter().for_each(|disk| disk.started(keeper.pid()));
     Ok((keeper, output))
 }
 
-pub(super) fn command(job: &Job, workspace: &Workspace, gpus: &Gpus) -> Result<Command> {
+pub(super) fn command(
+    job: &Job,
+    server: Option<&Server>,
+    workspace: &Workspace,
+    disk: Option<&Disk>,
+    gpus: &Gpus,
+) -> Result<Command> {
     let (program, arguments) =
         job.command.split_first().ok_or_else(|| Error::usage("there is no command to run"))?;
     let mut command = Command::new(program);
@@ -58,7 +63,7 @@ pub(super) fn command(job: &Job, workspace: &Workspace, gpus: &Gpus) -> Result<C
         // Side by side, each trial's idle threads would spin on the others' cores.
         command.env("OMP_WAIT_POLICY", "PASSIVE");
     }
-    set_environment(&mut command, job, workspace, gpus)?;
+    environment::set(&mut command, job, server.map(Server::disk), workspace, disk, gpus)?;
     Ok(command)
 }
 
@@ -69,96 +74,6 @@ fn connect(command: &mut Command, mode: Mode) -> io::Result<Option<Box<dyn Outpu
     let (reader, writer) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     Ok(Some(Box::new(Tail::follow(reader))))
-}
-
-fn set_environment(command: &mut Command, job: &Job, place: &Workspace, gpus: &Gpus) -> Result<()> {
-    // A memfit that runs inside another's job keeps that job's protection and its virtual GPU.
-    let outer = env::var("MEMFIT_AGENT").ok().and_then(|text| serde_json::from_str(&text).ok());
-    let outer: Value = outer.unwrap_or_default();
-    let is_dry = job.is_dry() || outer["dry"] == true;
-    let mut agent = json!({
-        "events": place.events(),
-        "scratch": place.scratch(),
-        "steps": job.steps,
-        "explore_seconds": job.explore.map(|time| time.as_secs_f64()),
-        "dry": is_dry,
-        "virtual": outer["virtual"] == true,
-        "virtual_library": outer["virtual_library"],
-        "gpu_limit": gpus.limit_for_agent(),
-        "emulated_ranks": job.ranks,
-        "trace": job.mode == Mode::Trial && job.gpu.is_some(),
-        "breakdown": super::breakdowns::setting(job),
-    });
-    if is_dry {
-        command.envs(dry::environment());
-        for (name, value) in super::trackers::switches(&place.scratch()) {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        let tools = dry::shell_tools(command.get_program(), place.path())
-            .map_err(|error| Error::io("write in", place.path(), &error))?;
-        tools.iter().for_each(|folder| prepend(command, "PATH", folder));
-    }
-    if let Some(cards) = &job.gpu {
-        let capacity = super::gpus::virtual_capacity(job, cards)?;
-        let library = simulate::find_library(job.gpu_library.as_deref())?;
-        let machine = Machine::prepare(
-            &library,
-            place.path(),
-            &place.events(),
-            cards,
-            capacity,
-            job.ranks.is_some(),
-        )?;
-        for (name, value) in machine.variables() {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        machine.search_paths().iter().for_each(|(name, entry)| prepend(command, name, entry));
-        (agent["virtual"], agent["virtual_library"]) = (true.into(), json!(machine.library));
-    }
-    if let Some(ranks) = job.ranks {
-        command.envs(rank_zero(ranks, job.gpu.as_ref().map_or(1, |cards| cards.count))?);
-    }
-    prepend(command, "PYTHONPATH", &place.python_path());
-    command.env("MEMFIT_AGENT", agent.to_string());
-    Ok(())
-}
-
-/// What torchrun would tell the first of so many ranks.
-fn rank_zero(ranks: u32, cards: u32) -> Result<Vec<(&'static str, String)>> {
-    let port = TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
-    let port = port.map_err(|error| Error::system(format!("can't find a free port: {error}")))?;
-    let zeros = ["RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "TORCHELASTIC_RESTART_COUNT"];
-    let mut variables: Vec<_> = zeros.iter().map(|&name| (name, "0".to_owned())).collect();
-    let local = cards.min(ranks);
-    variables.extend([
-        ("WORLD_SIZE", ranks.to_string()),
-        ("ROLE_WORLD_SIZE", ranks.to_string()),
-        ("LOCAL_WORLD_SIZE", local.to_string()),
-        ("GROUP_WORLD_SIZE", ranks.div_ceil(local).to_string()),
-        ("MASTER_ADDR", "127.0.0.1".to_owned()),
-        ("MASTER_PORT", port.port().to_string()),
-        // Past 128 ranks, PyTorch would wait for others to help it start NCCL.
-        ("TORCH_NCCL_RANKS_PER_ROOT", ranks.to_string()),
-        ("TORCHELASTIC_RUN_ID", "memfit".to_owned()),
-    ]);
-    Ok(variables)
-}
-
-fn prepend(command: &mut Command, name: &str, entry: &Path) {
-    let given = command.get_envs().find(|(key, _)| *key == name).and_then(|(_, value)| value);
-    let before = given.map(OsStr::to_owned).or_else(|| env::var_os(name));
-    let mut value = OsString::from(entry);
-    // An empty entry would mean the current folder.
-    if let Some(before) = before.filter(|before| !before.is_empty()) {
-        value.extend([OsStr::new(":"), &before]);
-    }
-    command.env(name, value);
 }
 
 fn why_it_did_not_start(program: &OsStr, error: &io::Error) -> Error {

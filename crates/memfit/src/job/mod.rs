@@ -2,6 +2,7 @@
 
 mod breakdowns;
 mod dry;
+mod environment;
 mod events;
 mod gpus;
 mod keeper;
@@ -20,9 +21,12 @@ mod workspace;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
+pub(crate) use dry::RealFiles;
 pub(crate) use events::{Move, Trace};
 pub(crate) use gpus::virtual_capacity;
-pub use result::{Ending, Failure, GpuUse, HostUse, Outcome, RankProcess, Run, ShmUse};
+pub use result::{
+    Ending, Failure, Files, GpuUse, Guard, HostUse, Outcome, RankProcess, Run, ShmUse,
+};
 pub use signals::Signals;
 pub(crate) use signals::name as signal_name;
 
@@ -37,8 +41,8 @@ pub enum Mode {
     Attached,
     /// The same, but the job's standard output goes to standard error.
     AttachedToStderr,
-    /// A throwaway: it gets no input, only the end of its output is kept, its checkpoints are
-    /// discarded, and it ends at the first sign of running out of memory.
+    /// A throwaway: it gets no input, only the end of its output is kept, its changes to files
+    /// are discarded, and it ends at the first sign of running out of memory.
     Trial,
 }
 
@@ -72,6 +76,10 @@ pub struct Job {
     pub timeout: Option<Duration>,
     /// For how long to follow where a PyTorch job's memory goes.
     pub tracing: Tracing,
+    /// Files and folders that a trial or a virtual run really writes.
+    pub keep: Vec<PathBuf>,
+    /// Discard even the logs, results and downloads that such a run makes elsewhere.
+    pub discard_all: bool,
 }
 
 impl Job {
@@ -91,6 +99,8 @@ impl Job {
             explore: None,
             timeout: None,
             tracing: Tracing::Never,
+            keep: Vec::new(),
+            discard_all: false,
         }
     }
 
@@ -98,13 +108,14 @@ impl Job {
     ///
     /// An error means that the job never started. How a started job fared is in the [`Run`].
     pub fn run(&self, signals: &mut Signals, observe: &mut dyn FnMut(&Entry)) -> Result<Run> {
-        self.run_from(None, signals, observe)
+        self.run_from(None, &RealFiles::default(), signals, observe)
     }
 
-    /// The same, as a fork of `server` if there is one.
+    /// The same, as a fork of `server` if there is one, and blind to what is in `real_files`.
     pub(crate) fn run_from(
         &self,
         server: Option<&warm::Server>,
+        real_files: &RealFiles,
         signals: &mut Signals,
         observe: &mut dyn FnMut(&Entry),
     ) -> Result<Run> {
@@ -114,7 +125,19 @@ impl Job {
             )
             .with_hint("add --gpu CARD; or run real ranks, with torchrun after the --"));
         }
-        supervisor::supervise(self, server, signals, observe)
+        self.check_dry_run()?;
+        supervisor::supervise(self, server, real_files, signals, observe)
+    }
+
+    pub(crate) fn check_dry_run(&self) -> Result<()> {
+        match self.is_dry() {
+            true => dry::check_command(self),
+            false if self.discard_all => {
+                Err(Error::usage("--keep none is for a dry run, and this job would run for real")
+                    .with_hint("add --gpu CARD, or leave --keep off"))
+            }
+            false => Ok(()),
+        }
     }
 
     /// Whether the job's results are thrown away, so that it must cost the user nothing.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    io::{ErrorKind, PipeReader, Read},
+    io::{ErrorKind, Read},
     sync::{Arc, Mutex, mpsc},
     thread,
     time::Duration,
@@ -46,7 +46,7 @@ impl Tail {
     }
 
     /// For a trial's output, which goes nowhere else.
-    pub fn follow(mut pipe: PipeReader) -> Self {
+    pub fn follow(mut pipe: impl Read + Send + 'static) -> Self {
         let (tail, mut listener) = Self::new();
         thread::spawn(move || while listener.read(&mut pipe).is_some() {});
         tail

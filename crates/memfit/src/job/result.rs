@@ -1,5 +1,7 @@
 //! What is known about a job once it has ended.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -133,6 +135,40 @@ pub struct RankProcess {
     pub peak_resident_bytes: Option<Bytes>,
 }
 
+/// What stood between a dry run and the disk, beneath memfit's own view of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Guard {
+    /// The kernel refused any write that the view missed.
+    Landlock,
+    /// This kernel has no Landlock.
+    None,
+}
+
+/// What became of a dry run's files. Paths are absolute, and those in caches are left out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Files {
+    /// What refused the writes that the view missed.
+    pub guard: Guard,
+    /// The first 1000 of the logs, results and downloads that are now on the disk.
+    pub created: Vec<String>,
+    /// The first 1000 of the places that the job made, changed or removed, to no effect.
+    pub discarded: Vec<String>,
+}
+
+impl Files {
+    pub(super) fn new(
+        guard: Guard,
+        created: BTreeSet<String>,
+        discarded: BTreeSet<String>,
+    ) -> Self {
+        let first = |paths: BTreeSet<String>| paths.into_iter().take(1000).collect();
+        Self { guard, created: first(created), discarded: first(discarded) }
+    }
+}
+
 /// The result of running a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -174,6 +210,9 @@ pub struct Run {
     /// What it keeps more of at every step.
     #[serde(default)]
     pub growth: Vec<Growth>,
+    /// What became of its files, if it was a dry run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files: Option<Files>,
     /// Whatever makes these figures less certain.
     pub caveats: Vec<Caveat>,
     /// Why it ran out of memory, if it did.

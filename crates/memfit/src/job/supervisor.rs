@@ -7,7 +7,8 @@ use std::{
 };
 
 use super::{
-    Ending, HostUse, Job, Mode, Run, ShmUse, Signals,
+    Ending, HostUse, Job, Mode, RealFiles, Run, ShmUse, Signals,
+    dry::Disk,
     events::{Events, What},
     gpus::Gpus,
     keeper::{self, Keeper, News},
@@ -39,6 +40,7 @@ const GRACE: Duration = Duration::from_secs(5);
 pub(super) fn supervise(
     job: &Job,
     server: Option<&Server>,
+    real_files: &RealFiles,
     signals: &mut Signals,
     observe: &mut dyn FnMut(&Entry),
 ) -> Result<Run> {
@@ -54,8 +56,12 @@ pub(super) fn supervise(
     let events = Events::open(&workspace.events())?;
     let gpus = Gpus::new(job)?;
     let mut meter = host::meter(Plan { limit: enforced, is_fork: server.is_some() });
-    let shm_at_start = host::shm();
-    let (keeper, mut output) = launch(job, server, &workspace, &gpus, meter.cgroup())?;
+    meter.cgroup().into_iter().for_each(|cgroup| workspace.leftovers().note("cgroup", cgroup));
+    let disk =
+        job.is_dry().then(|| Disk::for_job(job, real_files, &workspace, server.map(Server::disk)));
+    let (mut disk, shm_at_start) = (disk.transpose()?, host::shm());
+    let (keeper, mut output) =
+        launch(job, server, &workspace, disk.as_mut(), &gpus, meter.cgroup())?;
     meter.watch(keeper.pid());
     observe(&Entry::Start(Start::now(job.words(), budget, memory.total_bytes, gpus.described())));
 
@@ -64,6 +70,7 @@ pub(super) fn supervise(
         observe,
         keeper,
         meter,
+        disk,
         events,
         gpus,
         story: Story::default(),
@@ -102,6 +109,7 @@ struct Watch<'a> {
     /// Dropped before `meter`, so that the cgroup is empty when it is removed.
     keeper: Keeper,
     meter: Box<dyn Meter>,
+    disk: Option<Disk>,
     events: Events,
     gpus: Gpus,
     story: Story,
@@ -259,7 +267,7 @@ impl Watch<'_> {
         self.last_round = live;
     }
 
-    /// Such a process would train to its end, over the user's checkpoints. Importing PyTorch takes
+    /// Such a process would train to its end, and never count a step. Importing PyTorch takes
     /// long enough to catch it first. It must be seen twice, since a new fork has yet to say hello.
     fn look_for_torch_without_agent(&mut self, live: &[Process]) {
         // A memfit inside the job does this for its own jobs, which say hello to it alone.
@@ -312,6 +320,9 @@ impl Watch<'_> {
             || (is_due && self.gpus.needs_guarding() && self.gpus.over_budget().is_some());
         if self.job.gpu.is_some() && self.story.fatal.is_none() {
             self.story.fatal = self.story.torch.as_ref().and_then(verdict::cannot_simulate);
+        }
+        if self.story.fatal.is_none() {
+            self.story.fatal = self.disk.as_ref().and_then(Disk::reason_to_stop);
         }
         let is_late = |timeout: Duration| self.timeline.seconds() > timeout.as_secs_f64();
         if must_stop || self.story.fatal.is_some() {
@@ -421,6 +432,7 @@ impl Watch<'_> {
             processes: self.timeline.largest(),
             breakdowns: Vec::new(),
             growth: Vec::new(),
+            files: None,
             caveats,
             diagnosis: verdict.diagnosis,
             failure: verdict.failure,
@@ -428,6 +440,7 @@ impl Watch<'_> {
             trace: self.story.trace.take(),
         };
         self.story.breakdowns.complete(&mut run, &self.gpus);
+        self.disk.take().into_iter().for_each(|disk| disk.finish(&mut run));
         (self.observe)(&Entry::End { result: Box::new(run.clone()) });
         run
     }

@@ -17,7 +17,7 @@ use crate::{
 const KILLED: i32 = 128 + libc::SIGKILL;
 /// As for timeout(1).
 const TIMED_OUT: i32 = 124;
-const COULD_NOT_SIMULATE: i32 = 3;
+pub(super) const COULD_NOT_SIMULATE: i32 = 3;
 
 /// How a job was seen to run out of RAM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -315,12 +315,10 @@ fn gpu_unused() -> Failure {
 }
 
 pub(super) fn no_agent() -> Failure {
-    let message = "the job runs PyTorch without memfit's agent, which counts steps and protects \
-                   checkpoints, so it was ended";
-    Failure::new("no_agent", message).with_hint(
-        "the agent arrives on PYTHONPATH: extend that (PYTHONPATH=src:$PYTHONPATH) in place of \
-         replacing it, and leave off python's -I, -E and -S",
-    )
+    let message = "the job runs PyTorch without memfit's agent, which counts its steps and \
+                   follows its memory, so it was ended";
+    Failure::new("no_agent", message)
+        .with_hint("the agent arrives on PYTHONPATH, so leave off python's -I, -E and -S")
 }
 
 pub(super) fn left_behind(processes: &[Process], fate: &str) -> Caveat {

@@ -2,11 +2,12 @@
 //! `warm` package is the other end.
 
 use std::{
-    ffi::OsString,
+    ffi::{CString, OsString},
+    fs::File,
     io::{self, BufRead, BufReader, ErrorKind, Write},
     os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::net::UnixStream,
+        fd::OwnedFd,
+        unix::{ffi::OsStrExt, net::UnixStream},
     },
     path::Path,
     process::{Command, Stdio},
@@ -17,7 +18,10 @@ use std::{
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Job, Signals, gpus::Gpus, keeper::Keeper, launch, output::Tail, workspace::Workspace};
+use super::{
+    Job, RealFiles, Signals, dry::Disk, gpus::Gpus, keeper::Keeper, launch, output::Tail,
+    workspace::Workspace,
+};
 use crate::{gpu::Cards, host};
 
 /// The kind of a trial's failure that calls for running it again, cold.
@@ -91,6 +95,7 @@ pub(crate) struct Server {
     channel: Mutex<BufReader<UnixStream>>,
     /// Ends the server and every trial that it forked, also if memfit is killed.
     _keeper: Keeper,
+    disk: Disk,
     workspace: Workspace,
 }
 
@@ -111,6 +116,7 @@ pub(crate) fn prepare(
     slot: &mut Option<Server>,
     job: &Job,
     variant: &str,
+    real_files: &RealFiles,
     signals: &mut Signals,
 ) -> Result<Readiness, String> {
     let (cards, Invocation { python, script }) = virtual_python(job)?;
@@ -127,7 +133,8 @@ pub(crate) fn prepare(
     loop {
         let server = match slot.take().filter(|server| server.footing == footing) {
             Some(server) => server,
-            None => Server::start(job, footing.clone()).map_err(|error| error.to_string())?,
+            None => Server::start(job, footing.clone(), real_files)
+                .map_err(|error| error.to_string())?,
         };
         match server.ask(&request, &mut give_up) {
             Ok(Reply::Ready(readiness)) => {
@@ -142,18 +149,21 @@ pub(crate) fn prepare(
 }
 
 impl Server {
-    fn start(job: &Job, footing: Footing) -> io::Result<Self> {
+    fn start(job: &Job, footing: Footing, real_files: &RealFiles) -> io::Result<Self> {
         let words = footing.0.iter().map(String::as_str).chain(["-m", "_memfit_agent.warm"]);
         let job = Job { command: words.map(OsString::from).collect(), ..job.clone() };
         let workspace = Workspace::create(None).map_err(io::Error::other)?;
         let gpus = Gpus::new(&job).map_err(io::Error::other)?;
-        let mut command = launch::command(&job, &workspace, &gpus).map_err(io::Error::other)?;
+        let mut disk = Disk::for_server(&job, real_files, &workspace).map_err(io::Error::other)?;
+        let mut command = launch::command(&job, None, &workspace, Some(&disk), &gpus)
+            .map_err(io::Error::other)?;
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(Duration::from_millis(50)))?;
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-        let keeper = Keeper::spawn(command, true, None, workspace.path())?;
+        let keeper = Keeper::spawn(command, true, None, workspace.path(), disk.confine())?;
+        disk.started(keeper.pid());
         let channel = Mutex::new(BufReader::new(ours));
-        Ok(Self { footing, channel, _keeper: keeper, workspace })
+        Ok(Self { footing, channel, _keeper: keeper, disk, workspace })
     }
 
     fn ask(&self, request: &Value, give_up: &mut dyn FnMut() -> bool) -> io::Result<Reply> {
@@ -173,23 +183,32 @@ impl Server {
         self.workspace.path()
     }
 
+    pub(super) fn disk(&self) -> &Disk {
+        &self.disk
+    }
+
     /// Starts the job as a fork, with the variables that were set on `command`.
-    pub(super) fn fork(&self, job: &Job, command: &Command) -> io::Result<(Keeper, Tail)> {
+    pub(super) fn fork(
+        &self,
+        job: &Job,
+        command: &Command,
+        workspace: &Workspace,
+    ) -> io::Result<(Keeper, Tail)> {
         let script = Invocation::of(&job.command).map_err(io::Error::other)?.script;
         let set = command.get_envs().filter_map(|(name, value)| Some((name.to_str()?, value?)));
         let variables: Map<String, Value> = set
             .filter(|(name, _)| !SEARCH_PATHS.contains(name))
             .map(|(name, value)| (name.to_owned(), value.to_string_lossy().into()))
             .collect();
-        let ((output, output_end), (reports, reports_end)) = (io::pipe()?, io::pipe()?);
-        let path =
-            |end: &dyn AsRawFd| format!("/proc/{}/fd/{}", std::process::id(), end.as_raw_fd());
+        let paths = ["output", "reports"].map(|name| workspace.path().join(name));
+        let ((output, _writer), (reports, _other)) =
+            (named_pipe(&paths[0])?, named_pipe(&paths[1])?);
         let request = json!({
             "do": "fork",
             "words": script,
             "variables": variables,
-            "output": path(&output_end),
-            "reports": path(&reports_end),
+            "output": paths[0],
+            "reports": paths[1],
         });
         let deadline = Instant::now() + Duration::from_secs(30);
         match self.ask(&request, &mut || Instant::now() > deadline)? {
@@ -197,6 +216,18 @@ impl Server {
             _ => Err(ErrorKind::InvalidData.into()),
         }
     }
+}
+
+/// Makes a pipe for the server to open, and gives its reading end. The other keeps that from
+/// reading as ended until the server has.
+fn named_pipe(path: &Path) -> io::Result<(File, File)> {
+    let c_path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the path is a C string.
+    if unsafe { libc::mkfifo(c_path.as_ptr(), 0o600) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let writer = File::options().read(true).write(true).open(path)?;
+    Ok((File::open(path)?, writer))
 }
 
 #[cfg(test)]

@@ -8,12 +8,8 @@ trackers      experiment trackers' settings inside a script
 
 from __future__ import annotations
 
-import importlib
-from typing import Any
-
 from .. import imports
 
-# Loaded only when needed: the agent has no cached bytecode, so each module costs start-up time.
 _GUARDS = {
     "clearml": "trackers.guard_clearml",
     "comet_ml": "trackers.guard_comet",
@@ -46,12 +42,4 @@ class HeldBack(RuntimeError):
 
 
 def install() -> None:
-    for library, guard in _GUARDS.items():
-        _await(library, *guard.split("."))
-
-
-def _await(library: str, part: str, function: str) -> None:
-    def guard(module: Any) -> None:
-        getattr(importlib.import_module(f".{part}", __name__), function)(module)
-
-    imports.when_imported(library, guard)
+    imports.load_when_imported(__name__, _GUARDS)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-import posix
 from typing import Any, Callable
 
 from .. import settings
@@ -41,7 +40,7 @@ def _hastened(torch: Any, draw: Any, folder: str) -> Any:
         before = bytes(torch.get_rng_state().tolist())
         call = f"{draw.__name__} {weight.dtype} {weight.numel()}".encode()
         note = os.path.join(folder, f"generator-{hashlib.sha256(before + call).hexdigest()}")
-        descriptor = posix.open(note, os.O_RDWR | os.O_CREAT, 0o600)
+        descriptor = os.open(note, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             after = os.read(descriptor, len(before))
             if len(after) == len(before):

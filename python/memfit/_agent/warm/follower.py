@@ -10,7 +10,6 @@ import contextlib
 import importlib
 import json
 import os
-import posix
 import select
 import sys
 import threading
@@ -131,7 +130,7 @@ def follow(path: str, ended: int, lessons: Lessons) -> None:
 
 
 def _entries(path: str, ended: int) -> Iterator[Any]:
-    log, unfinished, is_over = posix.open(path, os.O_RDONLY), b"", False
+    log, unfinished, is_over = os.open(path, os.O_RDONLY), b"", False
     try:
         while True:
             text = os.read(log, 1 << 20)

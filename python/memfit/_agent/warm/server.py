@@ -12,12 +12,12 @@ import ctypes
 import importlib
 import json
 import os
-import posix
 import struct
 import sys
 from typing import Any
 
-from .. import events, libraries, protect, ranks, settings, steps
+from .. import events, libraries, ranks, settings, steps
+from ..protect import overlay
 from . import Unsafe, follower, opening, safety
 from .script import Script
 
@@ -84,13 +84,13 @@ class _Server:
         log = os.path.join(settings.SCRATCH, "imports") if self.wants_to_follow else None
         self.wants_to_follow = False
         if log:
-            os.close(posix.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
+            os.close(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
         _reap()
         ended, alive = os.pipe()
         keeper = os.fork()
         if keeper == 0:
             os.close(ended)
-            reports = posix.open(request["reports"], os.O_WRONLY)
+            reports = os.open(request["reports"], os.O_WRONLY)
             _redirect(request["output"], os.O_WRONLY, 1, 2)
             self.reply({"keeper": os.getpid()})
             self.requests.close()
@@ -129,7 +129,7 @@ class _Server:
 
 
 def _redirect(path: str, flags: int, *descriptors: int) -> None:
-    opened = posix.open(path, flags)
+    opened = os.open(path, flags)
     for descriptor in descriptors:
         os.dup2(opened, descriptor)
     os.close(opened)
@@ -162,9 +162,10 @@ def _become_trial(variables: dict[str, str]) -> None:
         said_on_import = [line.strip() for line in file if '"event": "hello"' not in line]
     os.environ.update(variables)
     importlib.reload(settings)
+    overlay.join_trial()
     ranks.introduce()
     events.append(settings.EVENTS or os.devnull, "\n".join(said_on_import))
-    for part in (protect, libraries, steps):
+    for part in (libraries, steps):
         part.begin()
     # Each cold start would have drawn seeds of its own.
     if "numpy.random" in sys.modules:

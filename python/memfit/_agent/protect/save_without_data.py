@@ -6,8 +6,9 @@ convert the weights still runs, and loading allocates them in full, as zeros.
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import functools
-import inspect
 import json
 import mmap
 import os
@@ -15,7 +16,7 @@ import struct
 import sys
 from typing import Any
 
-from . import callers, changes, journal, view
+from . import overlay
 
 _ALWAYS_KEPT = 64 << 10
 #: Tensors on the CPU may be data, so their values are kept until this much has been written.
@@ -41,7 +42,7 @@ def _zeros(size: int) -> Any:
     return torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=torch.uint8)
 
 
-def guard_distributed_checkpoints(filesystem: Any) -> None:
+def patch_distributed_checkpoints(filesystem: Any) -> None:
     """These copy each tensor to the host before they save it, and may keep all the copies."""
     for loader in (filesystem._SerialCpuLoader, filesystem._OverlappingCpuLoader):
         loader.__init__ = _resolving_to_zeros(loader.__init__)
@@ -62,7 +63,7 @@ def _resolving_to_zeros(real: Any) -> Any:
     return start
 
 
-def guard_torch_archives(serialization: Any) -> None:
+def patch_torch_archives(serialization: Any) -> None:
     state = getattr(serialization, "_serialization_tls", None)
     if state is None:
         return  # Before PyTorch 2.5, archives are written in full.
@@ -71,12 +72,14 @@ def guard_torch_archives(serialization: Any) -> None:
 
     @functools.wraps(real_open)
     def open_writer(destination: Any) -> Any:
-        state.memfit_discarded = _is_discarded(destination)
+        path = _path_of(destination)
+        state.memfit_discarded = path is not None and overlay.is_discarded(path)
+        state.memfit_kept = path is not None and not state.memfit_discarded
         return real_open(destination)
 
     @functools.wraps(real_save)
     def save(obj: Any, zip_file: Any, *arguments: Any, **options: Any) -> Any:
-        if state.skip_data:
+        if state.skip_data or vars(state).pop("memfit_kept", False):
             return real_save(obj, zip_file, *arguments, **options)
         try:
             return real_save(obj, _Writer(zip_file, state), *arguments, **options)
@@ -93,14 +96,14 @@ def guard_torch_archives(serialization: Any) -> None:
     serialization._save, serialization._load = save, load
 
 
-def _is_discarded(destination: Any) -> bool:
-    """A buffer's bytes might reach a real file, unless it is a checkpoint that is being saved."""
+def _path_of(destination: Any) -> Any:
+    """None for a buffer, whose bytes might yet reach a real file."""
     if isinstance(destination, (str, os.PathLike)):
-        return os.fsdecode(destination).startswith(journal.SHADOW)
+        return destination
     try:
-        return view.path_of(destination.fileno()).startswith(journal.SHADOW)
+        return f"/proc/self/fd/{destination.fileno()}"
     except (AttributeError, OSError, ValueError):
-        return callers.identify() is callers.Caller.SAVER
+        return None
 
 
 class _Writer:
@@ -154,14 +157,13 @@ class _Reader:
         return getattr(self._archive, name)
 
 
-def guard_safetensors(library: Any) -> None:
+def patch_safetensors(library: Any) -> None:
     real = library.save_file
 
     @functools.wraps(real)
     def save_file(tensors: Any, filename: Any, metadata: Any = None, **options: Any) -> None:
-        kept = changes.place_for_weights(changes.located(filename, follow=True))
-        is_discarded = kept.startswith(journal.SHADOW) and os.path.isdir(os.path.dirname(kept))
-        if not (is_discarded and _save_with_holes(library, tensors, kept, metadata)):
+        is_discarded = overlay.is_discarded(filename)
+        if not (is_discarded and _save_with_holes(library, tensors, filename, metadata)):
             real(tensors, filename, metadata, **options)
 
     library.save_file = save_file
@@ -186,8 +188,7 @@ def _save_with_holes(library: Any, tensors: Any, path: str, metadata: Any) -> bo
     sample = {
         name: torch.empty(1, dtype=each.dtype, device="cpu") for name, each in tensors.items()
     }
-    save = inspect.unwrap(library.save)  # These bytes aren't the script's: see `indirect`.
-    header = json.loads(_split(save(sample, metadata))[0])
+    header = json.loads(_split(library.save(sample, metadata))[0])
     offset = 0
     for name in sorted(tensors, key=lambda name: header[name]["data_offsets"]):
         shape = list(tensors[name].shape)
@@ -197,11 +198,14 @@ def _save_with_holes(library: Any, tensors: Any, path: str, metadata: Any) -> bo
         offset += sizes[name]
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
+    # The library replaces a file, and doesn't write through its links or under its readers.
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
     with open(path, "wb") as file:
         start = file.write(struct.pack("<Q", len(text)) + text)
         for name in tensors.keys() - holes:
             file.seek(start + header[name]["data_offsets"][0])
-            file.write(_split(save({name: tensors[name]}))[1])
+            file.write(_split(library.save({name: tensors[name]}))[1])
         file.truncate(start + offset)
     return True
 
@@ -210,3 +214,36 @@ def _split(serialized: bytes) -> tuple[bytes, bytes]:
     """A safetensors file's header and its data."""
     end = 8 + struct.unpack_from("<Q", serialized)[0]
     return serialized[8:end], serialized[end:]
+
+
+def patch_copying(shutil: Any) -> None:
+    """Python would write a copy's holes out as zeros, and a checkpoint is often copied."""
+    real = shutil.copyfile
+
+    @functools.wraps(real)
+    def copyfile(src: Any, dst: Any, *, follow_symlinks: bool = True) -> Any:
+        is_plain = follow_symlinks and os.path.isfile(src) and not os.path.isdir(dst)
+        status = os.stat(src) if is_plain else None
+        has_holes = status is not None and status.st_size > status.st_blocks * 512 + (1 << 20)
+        if not has_holes or (os.path.exists(dst) and os.path.samefile(src, dst)):
+            return real(src, dst, follow_symlinks=follow_symlinks)
+        with open(src, "rb", buffering=0) as source, open(dst, "wb", buffering=0) as copy:
+            _copy_data(source.fileno(), copy.fileno())
+        return dst
+
+    shutil.copyfile = copyfile
+
+
+def _copy_data(source: int, copy: int) -> None:
+    size, at = os.fstat(source).st_size, 0
+    os.ftruncate(copy, size)
+    while at < size:
+        try:
+            at = os.lseek(source, at, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:
+                return
+            raise
+        end = os.lseek(source, at, os.SEEK_HOLE)
+        os.lseek(copy, at, os.SEEK_SET)
+        at += os.sendfile(copy, source, at, end - at) or size

@@ -1,0 +1,142 @@
+//! What memfit does with a view from outside the job: reading its changes, and preparing it.
+
+use std::path::{Path, PathBuf};
+
+use crate::{
+    Follow, Name, View,
+    copy_up::{SMALL, copy_file, copy_metadata},
+    listing::names_in,
+    sys::{self, Result, Status},
+    walk::Entry,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChangeKind {
+    /// The job made it, and all its contents are in the upper layer.
+    Made,
+    /// It stands for a real file or folder, which was moved here or given other metadata.
+    Borrowed,
+    Removed,
+}
+
+/// One entry of the upper layer, other than the folders that merely lead to them.
+#[derive(Clone)]
+pub struct Change {
+    pub path: PathBuf,
+    pub kind: ChangeKind,
+    pub status: Status,
+    /// The folders above it that the job made. They are the nearest ones.
+    pub made_parents: usize,
+    /// A folder above it is a real one that has moved.
+    pub is_in_moved_folder: bool,
+}
+
+impl View {
+    /// All the changes, folders before their contents. The job may be making more meanwhile.
+    pub fn changes(&self) -> Vec<Change> {
+        let (mut changes, mut pending) = (Vec::new(), vec![(PathBuf::from("/"), 0, false)]);
+        while let Some((folder, made_parents, is_in_moved_folder)) = pending.pop() {
+            for name in names_in(&self.upper(&folder)).unwrap_or_default() {
+                let path = folder.join(name);
+                let upper = self.upper(&path);
+                let look = || sys::lstat(&upper).map(|status| (self.origin(&status), status));
+                let Ok((origin, status)) = self.reading(look) else { continue };
+                let has_moved = origin.as_ref().is_some_and(|origin| origin.real != path);
+                if status.is_folder() {
+                    let made = if origin.is_none() { made_parents + 1 } else { 0 };
+                    pending.push((path.clone(), made, is_in_moved_folder || has_moved));
+                }
+                let kind = match origin {
+                    None if self.is_whiteout(&upper, &status) => ChangeKind::Removed,
+                    None => ChangeKind::Made,
+                    Some(it) if it.detail.is_some() || has_moved && !is_in_moved_folder => {
+                        ChangeKind::Borrowed
+                    }
+                    Some(_) => continue,
+                };
+                changes.push(Change { path, kind, status, made_parents, is_in_moved_folder });
+            }
+        }
+        changes
+    }
+
+    /// Makes this new view start as another one is now.
+    pub fn copy_from(&self, other: &Self) -> Result<()> {
+        other.changing(|| {
+            self.changing(|| {
+                self.copy_folder(other, Path::new("/"))?;
+                self.set_moves(&other.moves())
+            })
+        })
+    }
+
+    fn copy_folder(&self, other: &Self, folder: &Path) -> Result<()> {
+        for name in names_in(&other.upper(folder))? {
+            let path = folder.join(name);
+            let (from, to) = (other.upper(&path), self.upper(&path));
+            let status = sys::lstat(&from)?;
+            // Python can make these again, and a first import leaves thousands.
+            if path.ends_with("__pycache__") && status.is_folder() {
+                continue;
+            } else if status.is_folder() {
+                sys::make_folder(&to, 0o700)?;
+                self.copy_folder(other, &path)?;
+            } else if status.is_file() {
+                copy_file(&from, &to, &status)?;
+            } else if status.is_link() {
+                sys::symlink(&sys::read_link(&from)?, &to)?;
+            } else {
+                sys::make_node(&to, status.0.st_mode, status.0.st_rdev)?;
+            }
+            copy_metadata(&to, &status)?;
+            if let Some(origin) = other.origin(&status) {
+                self.set_origin(&sys::lstat(&to)?, &origin)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the job from seeing a real file or folder, which needn't exist yet.
+    pub fn hide(&self, real: &Path) -> Result<()> {
+        self.changing(|| {
+            let name = Name::absolute(&self.seen_as(real), Follow::Never);
+            let Ok(place) = self.find(&name) else { return Ok(()) };
+            let upper = self.upper(&place.path);
+            let shows_through = place.parent().real().is_some() && !place.is_outside();
+            if !shows_through || sys::lstat(&upper).is_ok() {
+                return Ok(());
+            }
+            self.copy_up_parents(&place)?;
+            sys::symlink(crate::view::WHITEOUT.as_ref(), &upper)
+        })
+    }
+
+    /// Removes whatever the job would see at a path, with all that is below it.
+    pub fn erase(&self, path: &Path) -> Result<()> {
+        self.changing(|| {
+            let Ok(place) = self.find(&Name::absolute(path, Follow::Never)) else { return Ok(()) };
+            match place.entry() {
+                Entry::Missing | Entry::Outside(_) => return Ok(()),
+                Entry::Upper(status, _) if status.is_folder() => {
+                    for name in names_in(&self.upper(&place.path))? {
+                        self.erase(&place.path.join(name))?;
+                    }
+                }
+                _ => {}
+            }
+            self.take_away(&place)
+        })
+    }
+
+    /// Frees the space of a large file that now has a real copy at the same path, unless the job
+    /// has changed it since `copied` was read.
+    pub fn release(&self, path: &Path, copied: &Status) -> Result<()> {
+        self.changing(|| {
+            let upper = self.upper(path);
+            if copied.size() <= SMALL || sys::lstat(&upper)?.fingerprint() != copied.fingerprint() {
+                return Ok(());
+            }
+            self.stand_in(path, copied, &upper)
+        })
+    }
+}

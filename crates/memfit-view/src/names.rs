@@ -1,0 +1,313 @@
+//! Making, removing, renaming and linking names. Errors come in the order that Linux gives them.
+
+use std::path::{Path, PathBuf};
+
+use libc::{
+    EACCES, EBUSY, EEXIST, EINVAL, EISDIR, ENOENT, ENOTDIR, ENOTEMPTY, EPERM, EXDEV,
+    RENAME_EXCHANGE, RENAME_NOREPLACE,
+};
+
+use crate::{
+    Caller, Name, View,
+    copy_up::copy_file,
+    sys::{self, Errno, Result, fail},
+    view::{Origin, WHITEOUT},
+    walk::{Entry, Place},
+};
+
+fn is_dots(name: &Name) -> bool {
+    matches!(name.last_part(), b"." | b"..")
+}
+
+impl View {
+    /// Whether the job may add to this folder, or remove from it.
+    pub(crate) fn may_write_in(&self, path: &Path, folder: &Entry) -> Result<()> {
+        let rights = libc::W_OK | libc::X_OK;
+        let allowed = match folder {
+            _ if !folder.is_folder() => return fail(ENOTDIR),
+            Entry::Upper(_, Some(Origin { detail: Some(mode), .. })) => {
+                if sys::user() == 0 || mode & 0o300 == 0o300 { Ok(()) } else { fail(EACCES) }
+            }
+            Entry::Upper(_, None) => sys::access(&self.upper(path), rights),
+            _ => sys::access(folder.real().unwrap_or(path), rights),
+        };
+        allowed.or_else(|errno| self.deny(errno.0))
+    }
+
+    fn may_change_name(&self, place: &Place) -> Result<()> {
+        self.may_write_in(place.path.parent().ok_or(Errno(EBUSY))?, place.parent())?;
+        // In a sticky folder such as /tmp, a file is its owner's to remove.
+        if let (Entry::Real(_, file), Some(folder)) = (place.entry(), place.parent().real()) {
+            let folder = sys::lstat(folder)?;
+            let owners = [0, file.0.st_uid, folder.0.st_uid];
+            if folder.mode() & libc::S_ISVTX != 0 && !owners.contains(&sys::user()) {
+                return self.deny(EPERM);
+            }
+        }
+        Ok(())
+    }
+
+    /// Has `make` put something at a path that is free in the view. Hold the lock.
+    pub(crate) fn add<T>(
+        &self,
+        caller: &dyn Caller,
+        place: &Place,
+        make: impl FnOnce(&Path) -> Result<T>,
+    ) -> Result<T> {
+        if place.is_outside() {
+            return make(&place.path);
+        }
+        self.may_change_name(place)?;
+        let made = self.watching_space(self.over_whiteout(place, make))?;
+        let is_folder = sys::lstat(&self.upper(&place.path)).is_ok_and(|it| it.is_folder());
+        caller.created(&place.path, is_folder);
+        Ok(made)
+    }
+
+    fn over_whiteout<T>(&self, place: &Place, make: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        self.copy_up_parents(place)?;
+        let upper = self.upper(&place.path);
+        let was_removed =
+            matches!(place.entry(), Entry::Missing) && sys::remove(&upper, false).is_ok();
+        make(&upper).inspect_err(|_| {
+            if was_removed {
+                let _ = sys::symlink(WHITEOUT.as_ref(), &upper);
+            }
+        })
+    }
+
+    /// Makes a new folder, link, pipe or socket, by calling `make` with the path to give the kernel.
+    pub fn make<T>(
+        &self,
+        caller: &dyn Caller,
+        name: &Name,
+        make: impl FnOnce(&Path) -> Result<T>,
+    ) -> Result<T> {
+        self.changing(|| {
+            let place = self.find(name)?;
+            if place.status().is_ok() { fail(EEXIST) } else { self.add(caller, &place, make) }
+        })
+    }
+
+    pub(crate) fn remove(&self, name: &Name, as_folder: bool) -> Result<()> {
+        self.changing(|| {
+            let place = self.find(name)?;
+            match name.last_part() {
+                b"." if as_folder => return fail(EINVAL),
+                b".." if as_folder => return fail(ENOTEMPTY),
+                b"." | b".." => return fail(EISDIR),
+                _ => {}
+            }
+            let is_folder = place.status()?.is_folder();
+            if name.ends_with_slash() && !as_folder {
+                return fail(if is_folder { EISDIR } else { ENOTDIR });
+            }
+            if place.is_outside() {
+                return sys::remove(&place.path, as_folder);
+            }
+            self.may_change_name(&place)?;
+            self.check_replaceable(&place, as_folder)?;
+            self.watching_space(self.take_away(&place))
+        })
+    }
+
+    fn check_replaceable(&self, place: &Place, by_folder: bool) -> Result<()> {
+        match (place.entry().is_folder(), by_folder) {
+            (true, false) => fail(EISDIR),
+            (false, true) => fail(ENOTDIR),
+            (true, true) if !self.is_empty(place)? => fail(ENOTEMPTY),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes a file or an empty folder out of the view.
+    pub(crate) fn take_away(&self, place: &Place) -> Result<()> {
+        self.remove_upper(place)?;
+        self.hide_real(place)
+    }
+
+    fn remove_upper(&self, place: &Place) -> Result<()> {
+        let Entry::Upper(status, origin) = place.entry() else { return Ok(()) };
+        let upper = self.upper(&place.path);
+        if status.is_folder() && origin.is_some() {
+            for whiteout in crate::listing::names_in(&upper)? {
+                sys::remove(&upper.join(whiteout), false)?;
+            }
+        }
+        sys::remove(&upper, status.is_folder())?;
+        if origin.is_some() && (status.is_folder() || status.0.st_nlink == 1) {
+            self.forget_origin(status);
+        }
+        Ok(())
+    }
+
+    fn hide_real(&self, place: &Place) -> Result<()> {
+        if place.real_beneath().is_none() {
+            return Ok(());
+        }
+        self.copy_up_parents(place)?;
+        sys::symlink(WHITEOUT.as_ref(), &self.upper(&place.path))
+    }
+
+    pub(crate) fn rename(
+        &self,
+        caller: &dyn Caller,
+        old: &Name,
+        new: &Name,
+        flags: u32,
+    ) -> Result<()> {
+        if flags > RENAME_EXCHANGE {
+            return fail(EINVAL);
+        }
+        self.changing(|| {
+            let (from, to) = (self.find(old)?, self.find(new)?);
+            if is_dots(old) || is_dots(new) {
+                return fail(if flags == RENAME_NOREPLACE && !is_dots(old) {
+                    EEXIST
+                } else {
+                    EBUSY
+                });
+            }
+            let (moving, replaced) = (*from.status()?, to.entry().status().copied());
+            let is_exchange = flags == RENAME_EXCHANGE;
+            match replaced {
+                Some(_) if flags == RENAME_NOREPLACE => return fail(EEXIST),
+                None if is_exchange => return fail(ENOENT),
+                _ if !moving.is_folder() && (old.ends_with_slash() || new.ends_with_slash()) => {
+                    return fail(ENOTDIR);
+                }
+                Some(replaced) if replaced.identity() == moving.identity() => return Ok(()),
+                _ if to.path.starts_with(&from.path) => return fail(EINVAL),
+                _ if from.path.starts_with(&to.path) => {
+                    return fail(if is_exchange { EINVAL } else { ENOTEMPTY });
+                }
+                _ if from.is_outside() && to.is_outside() => {
+                    return sys::rename(&from.path, &to.path, flags);
+                }
+                _ => {}
+            }
+            for place in [&from, &to].into_iter().filter(|place| !place.is_outside()) {
+                self.may_change_name(place)?;
+            }
+            if replaced.is_some() && !is_exchange {
+                self.check_replaceable(&to, moving.is_folder())?;
+            }
+            if from.is_outside() || to.is_outside() {
+                let is_possible = moving.is_file() && !is_exchange;
+                return if is_possible { self.move_across(&from, &to) } else { fail(EXDEV) };
+            }
+            // A folder's `..` changes with its parent.
+            if moving.is_folder() && from.path.parent() != to.path.parent() {
+                self.may_write_in(&from.path, from.entry())?;
+            }
+            self.watching_space(self.move_within(&from, &to, is_exchange))?;
+            caller.created(&to.path, false);
+            Ok(())
+        })
+    }
+
+    fn move_within(&self, from: &Place, to: &Place, is_exchange: bool) -> Result<()> {
+        self.copy_up(from)?;
+        let source = self.upper(&from.path);
+        if is_exchange {
+            self.copy_up(to)?;
+            sys::rename(&source, &self.upper(&to.path), RENAME_EXCHANGE)?;
+            return self.note_moves(&[(from, to), (to, from)]);
+        }
+        if to.entry().is_folder() {
+            self.remove_upper(to)?;
+        }
+        self.over_whiteout(to, |upper| sys::rename(&source, upper, 0))?;
+        if let Entry::Upper(replaced, Some(_)) = to.entry()
+            && !replaced.is_folder()
+            && replaced.0.st_nlink == 1
+        {
+            self.forget_origin(replaced);
+        }
+        self.hide_real(from)?;
+        self.note_moves(&[(from, to)])
+    }
+
+    /// Processes may have these folders open, and the kernel knows them by their real names.
+    fn note_moves(&self, moved: &[(&Place, &Place)]) -> Result<()> {
+        if !moved.iter().any(|(from, _)| from.entry().is_folder()) {
+            return Ok(());
+        }
+        let carried = |path: &Path| -> Option<PathBuf> {
+            let below = |(from, to): &(&Place, &Place)| {
+                Some(to.path.join(path.strip_prefix(&from.path).ok()?).components().collect())
+            };
+            moved.iter().find_map(below)
+        };
+        let mut moves = self.moves();
+        for (from, _) in moved.iter().filter(|(from, _)| from.entry().is_folder()) {
+            if let Some(real) = from.entry().real() {
+                moves.retain(|(known, _)| known != real);
+                moves.push((real.to_owned(), from.path.clone()));
+            }
+        }
+        for (_, now) in &mut moves {
+            *now = carried(now).unwrap_or_else(|| now.clone());
+        }
+        self.set_moves(&moves)
+    }
+
+    /// Moves a file into or out of a place that is really written, as an atomic save does.
+    fn move_across(&self, from: &Place, to: &Place) -> Result<()> {
+        let status = from.status()?;
+        let move_file = |source: &Path, target: &Path| match sys::rename(source, target, 0) {
+            Err(Errno(EXDEV)) => {
+                // The target may be a link, or have other names.
+                let _ = sys::remove(target, false);
+                copy_file(source, target, status).and_then(|()| sys::remove(source, false))
+            }
+            moved => moved,
+        };
+        if from.is_outside() {
+            self.over_whiteout(to, |upper| move_file(&from.path, upper))?;
+            if let Entry::Upper(replaced, Some(_)) = to.entry()
+                && replaced.0.st_nlink == 1
+            {
+                self.forget_origin(replaced);
+            }
+            return Ok(());
+        }
+        self.copy_up(from)?;
+        self.fill(&from.path, u64::MAX)?;
+        move_file(&self.upper(&from.path), &to.path)?;
+        self.hide_real(from)
+    }
+
+    pub(crate) fn link(&self, caller: &dyn Caller, old: &Name, new: &Name) -> Result<()> {
+        self.changing(|| {
+            let (from, to) = (self.find(old)?, self.find(new)?);
+            let status = from.status()?;
+            if to.status().is_ok() {
+                return fail(EEXIST);
+            }
+            if new.ends_with_slash() {
+                return fail(ENOENT);
+            }
+            // This is how a file that was opened with O_TMPFILE gets its name.
+            let is_descriptor =
+                from.is_outside() && status.is_link() && from.path.starts_with("/proc");
+            if is_descriptor && sys::stat_with(&from.path, 0)?.0.st_nlink == 0 {
+                let follow = libc::AT_SYMLINK_FOLLOW;
+                return self.add(caller, &to, |path| sys::link(&from.path, path, follow));
+            }
+            // A real link to a file of the user's would be a way to write to it.
+            if from.is_outside() != to.is_outside() {
+                return fail(EXDEV);
+            }
+            self.add(caller, &to, |path| {
+                if status.is_folder() {
+                    return fail(EPERM);
+                }
+                self.copy_up(&from)?;
+                let source =
+                    if from.is_outside() { from.path.clone() } else { self.upper(&from.path) };
+                sys::link(&source, path, 0)
+            })
+        })
+    }
+}

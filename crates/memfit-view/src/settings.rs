@@ -1,0 +1,58 @@
+//! What memfit tells a view.
+
+use std::path::{Path, PathBuf};
+
+use crate::records;
+
+/// The variable that names a job's view, by its folder.
+pub const VIEW_VARIABLE: &str = "MEMFIT_VIEW";
+/// These hold no files of the user's, and drivers need them.
+pub const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// Places that are really written, besides the kernel's folders. They have no links in them.
+    pub real: Vec<PathBuf>,
+    /// A project that lives in /dev/shm, and is covered all the same.
+    pub project: Option<PathBuf>,
+    /// Where the processes of inner views are listed, if memfit listens for raw system calls.
+    pub members: Option<PathBuf>,
+    /// Landlock is in force, so a call that the view allows may have to be made by memfit.
+    pub has_landlock: bool,
+}
+
+impl Settings {
+    /// Whether changes at this path go to the real disk.
+    pub fn is_real(&self, path: &Path) -> bool {
+        self.real.iter().any(|place| path.starts_with(place)) || self.is_kernels(path)
+    }
+
+    pub(crate) fn is_kernels(&self, path: &Path) -> bool {
+        KERNEL_FOLDERS.iter().any(|folder| path.starts_with(folder))
+            && !self.project.as_ref().is_some_and(|project| path.starts_with(project))
+    }
+
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.real.iter().for_each(|place| records::push(&mut bytes, b'r', place));
+        self.project.iter().for_each(|project| records::push(&mut bytes, b'p', project));
+        self.members.iter().for_each(|members| records::push(&mut bytes, b'm', members));
+        if self.has_landlock {
+            records::push(&mut bytes, b'l', "");
+        }
+        bytes
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
+        let mut settings = Self::default();
+        for (tag, value) in records::parse(bytes) {
+            match tag {
+                b'r' => settings.real.push(value.into()),
+                b'p' => settings.project = Some(value.into()),
+                b'm' => settings.members = Some(value.into()),
+                _ => settings.has_landlock = true,
+            }
+        }
+        settings
+    }
+}

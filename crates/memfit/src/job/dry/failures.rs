@@ -1,0 +1,80 @@
+//! The ways in which being a dry run stops a job, each with what to do about it.
+
+use std::{ffi::OsString, path::Path};
+
+use memfit_view::launchers::{self, Launcher};
+
+use crate::{
+    Error, Result,
+    job::{Failure, Job, Mode},
+    text::shell_line,
+};
+
+/// Refuses a job whose own command is a launcher.
+pub(crate) fn check_command(job: &Job) -> Result<()> {
+    match job.command.split_first() {
+        Some((program, rest)) if launchers::identify(program.as_ref(), rest).is_some() => {
+            let failure = launcher(&job.command, job);
+            Err(Error::usage(failure.message).with_hint(failure.hint.unwrap_or_default()))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn launcher(command: &[OsString], job: &Job) -> Failure {
+    let mut words = Job::new(command).words();
+    let name = Path::new(&words[0]).file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let message = format!(
+        "{name} would run the job outside memfit's process tree, where it couldn't be measured or \
+         kept from your files, so it wasn't started"
+    );
+    let verb = if job.mode == Mode::Trial { "fit" } else { "run" };
+    let mut memfit = vec!["memfit".to_owned(), verb.to_owned()];
+    memfit.extend(job.gpu.iter().flat_map(|cards| ["--gpu".to_owned(), cards.to_string()]));
+    memfit.push("--".to_owned());
+    let starts_job = |word: &String| {
+        let name = word.rsplit('/').next().unwrap_or_default();
+        ["python", "torchrun", "accelerate", "deepspeed"]
+            .iter()
+            .any(|it| name.starts_with(it) && !name.contains([':', '=']))
+            || ["bash", "sh", "uv"].contains(&name)
+            || name.ends_with(".sh")
+    };
+    let inner = words.iter().skip(1).position(starts_job).map(|at| at + 1);
+    let hint = match (launchers::identify(command[0].as_ref(), &command[1..]), inner) {
+        (Some(Launcher::OfCommands), Some(at)) => {
+            words[0] = name;
+            words.splice(at..at, memfit);
+            format!("put memfit inside it: {}", shell_line(&words))
+        }
+        (Some(Launcher::OfCommands), None) => {
+            format!("put memfit inside it: {name} ... {} COMMAND", shell_line(&memfit))
+        }
+        _ => format!(
+            "put memfit inside it: run {name} yourself, and in what it starts write `{} COMMAND`",
+            shell_line(&memfit)
+        ),
+    };
+    Failure::new("launcher_refused", message).with_hint(hint)
+}
+
+#[cfg(target_os = "linux")]
+pub(super) fn scratch_full(folder: &Path) -> Failure {
+    let message = format!(
+        "the disk that holds {} is full, and a dry run writes all its files there",
+        folder.display()
+    );
+    Failure::new("scratch_full", message)
+        .with_hint("set TMPDIR to a folder on a disk with more room")
+}
+
+#[cfg(target_os = "linux")]
+pub(super) fn too_large(file: &Path) -> (String, String) {
+    let message = format!(
+        "{} is too large to copy, so memfit refused to open it for writing. The job could still \
+         read it, and its changes to a mapping of it stayed in RAM.",
+        file.display()
+    );
+    let keep = shell_line(&["--keep", &file.to_string_lossy()]);
+    (message, format!("open it read-only, or add {keep} to let the job really change it"))
+}

@@ -1,0 +1,31 @@
+//! Keeps a trial or a virtual run from harming the user's files. docs/protection.md has the rules.
+//!
+//! The job gets a copy-on-write view of the disk (`memfit-view`), by a preloaded library and, for
+//! calls that pass libc by, by a `listener` here. `landlock` has the kernel refuse what both miss.
+//! memfit stays outside all that, and copies to the real disk what `policy` allows (`publish`).
+
+mod failures;
+
+#[cfg(target_os = "linux")]
+mod disk;
+#[cfg(target_os = "linux")]
+mod landlock;
+#[cfg(target_os = "linux")]
+mod listener;
+#[cfg(target_os = "linux")]
+mod policy;
+#[cfg(target_os = "linux")]
+mod publish;
+#[cfg(target_os = "linux")]
+mod real_files;
+#[cfg(not(target_os = "linux"))]
+mod unsupported;
+
+pub(super) use failures::check_command;
+#[cfg(not(target_os = "linux"))]
+pub(crate) use unsupported::{Disk, RealFiles, outer_workspace, preload};
+#[cfg(target_os = "linux")]
+pub(crate) use {disk::Disk, disk::outer_workspace, disk::preload, real_files::RealFiles};
+
+/// What the job's first process does to itself just before it starts. It is async-signal-safe.
+pub(super) type Confine = Box<dyn Fn() -> std::io::Result<()> + Send + Sync>;

@@ -1,0 +1,58 @@
+//! The view of the disk needs Linux. Elsewhere a dry run starts only if told to keep everything.
+
+use std::path::{Path, PathBuf};
+
+use memfit_view::environment::Rules;
+
+use super::Confine;
+use crate::{
+    Error, Result,
+    job::{Failure, Files, Job, Run, workspace::Workspace},
+};
+
+#[derive(Clone, Default)]
+pub(crate) struct RealFiles;
+
+impl RealFiles {
+    pub fn summary<'a>(&self, _: impl Iterator<Item = &'a Run>) -> Option<Files> {
+        None
+    }
+}
+
+pub(crate) struct Disk;
+
+pub(crate) fn outer_workspace() -> Option<PathBuf> {
+    None
+}
+
+pub(crate) fn preload(_: &Workspace, _: Option<&Disk>, _: &mut Rules) -> Result<()> {
+    Ok(())
+}
+
+impl Disk {
+    pub fn for_job(job: &Job, _: &RealFiles, _: &Workspace, _: Option<&Self>) -> Result<Self> {
+        if job.keep.iter().any(|place| place == Path::new("/")) {
+            return Ok(Self);
+        }
+        Err(Error::usage("a trial can be kept from your files only on Linux")
+            .with_hint("use a Linux container, or add --keep / to let trials really write"))
+    }
+
+    pub fn for_server(job: &Job, real: &RealFiles, place: &Workspace) -> Result<Self> {
+        Self::for_job(job, real, place, None)
+    }
+
+    pub fn add_variables(&self, _: &mut Rules) {}
+
+    pub fn confine(&mut self) -> Option<Confine> {
+        None
+    }
+
+    pub fn started(&self, _keeper: u32) {}
+
+    pub fn reason_to_stop(&self) -> Option<Failure> {
+        None
+    }
+
+    pub fn finish(self, _: &mut Run) {}
+}
