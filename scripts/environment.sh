@@ -43,6 +43,7 @@ install_older_torch() {
 }
 
 # Apart from the rest, since Transformers and Lightning use any tracker that they find.
-install_trackers() {
+install_other_libraries() {
   install trackers --compile-bytecode --group trackers
+  install writers --group writers
 }

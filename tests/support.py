@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -36,6 +37,14 @@ def python_in(venv):
     if not path.exists():
         unavailable(f".venvs/{venv} isn't installed: run scripts/test --full")
     return str(path)
+
+
+def virtual_gpu_library():
+    """It is beside the command in a build, and in share/ in a wheel."""
+    command = Path(shutil.which("memfit")).resolve()
+    places = [command.parent, command.parent.parent / "share" / "memfit"]
+    (library,) = (path for place in places for path in place.glob("libmemfit_vgpu.so"))
+    return library
 
 
 @dataclass

@@ -20,6 +20,23 @@ def _fit(*arguments: object) -> tuple[float, Any]:
     return seconds, document["results"][0]
 
 
+def view() -> Iterator[Row]:
+    """The job times itself, in a real run and in a trial. The fastest run has the least noise."""
+    job = "import time; start = time.perf_counter(); import torch; from transformers import Trainer"
+    job += "; open('seconds', 'w').write(str(time.perf_counter() - start))"
+
+    def seconds(*flags: object) -> float:
+        Path("seconds").unlink(missing_ok=True)
+        timed("memfit", *flags, "--", sys.executable, "-c", job)
+        return float(Path("seconds").read_text())
+
+    pairs = [(seconds("fit", "--max", 1, "--keep", "seconds"), seconds("run")) for _ in range(15)]
+    dry, real = map(min, zip(*pairs))
+    measured = f"{dry / real - 1:+.1%} ({dry:.2f} s, {real:.2f} s)"
+    what = "Importing torch and Transformers in a dry run"
+    yield Row(what, measured, "+5%", dry <= 1.05 * real)
+
+
 def start_up() -> Iterator[Row]:
     search, once = side_by_side(
         3,

@@ -133,6 +133,13 @@ def test_ctrl_c_on_a_virtual_run_prints_the_figures_so_far(memfit):
     assert "3.00 GiB allocated" in running.communicate()[1] and running.returncode == 130
 
 
+# libc's own `execv`, since the preloaded one would put the variable back.
+WITHOUT_THE_LIBRARIES = """
+import ctypes, os, sys
+del os.environ["LD_PRELOAD"]
+words = (ctypes.c_char_p * len(sys.argv))(*map(os.fsencode, sys.argv[1:]))
+ctypes.CDLL("libc.so.6").execv(words[0], words)
+"""
 CPU_ONLY_TORCH = """
     import sys, types
     __version__, version = "2.9.0+cpu", types.SimpleNamespace(cuda=None)
@@ -143,8 +150,8 @@ CPU_ONLY_TORCH = """
     ("command", "kind"),
     [
         ([PYTHON, "-c", "print('no GPU for me')"], "gpu_unused"),
-        (["env", "-u", "LD_PRELOAD", *TRAIN[1:], 1], "no_preload"),
-        (["env", "PYTHONPATH=", *TRAIN[1:], 1], "no_agent"),
+        ([PYTHON, "-c", WITHOUT_THE_LIBRARIES, *TRAIN[1:], 1], "no_preload"),
+        ([PYTHON, "-E", *TRAIN[2:], 1], "no_agent"),
         (["sh", "-c", f'cd cpu && "{PYTHON}" -c "import torch"'], "cpu_only_torch"),
     ],
 )

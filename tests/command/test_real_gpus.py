@@ -1,12 +1,10 @@
 """The code for real GPUs, with the virtual GPU in the driver's place."""
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 
-from support import GIB, JOBS, MIB, PYTHON, python
+from support import GIB, JOBS, MIB, PYTHON, python, virtual_gpu_library
 
 TRAIN = ["--", PYTHON, JOBS / "train.py"]
 OVERHEAD = 200 * MIB
@@ -27,11 +25,8 @@ def card(letter, **odd):
 @pytest.fixture
 def driver(tmp_path):
     """Gives the environment of a machine with these cards."""
-    command = Path(shutil.which("memfit")).resolve()
-    places = [command.parent, command.parent.parent / "share" / "memfit"]
-    (library,) = (path for place in places for path in place.glob("libmemfit_vgpu.so"))
     for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
-        (tmp_path / name).symlink_to(library)
+        (tmp_path / name).symlink_to(virtual_gpu_library())
 
     def machine(*cards, visible=None, **odd):
         settings = {"cards": cards, "state_dir": str(tmp_path), **odd}

@@ -1,89 +1,156 @@
-"""The copy-on-write view of the disk, with jobs that need only the standard library."""
+"""However a job is launched and whatever it runs, it carries on, and the user's files stay."""
 
-import json
 import os
 import shutil
+import socket
 import subprocess
 import threading
-from pathlib import Path
 
 import pytest
 
-from support import PYTHON, unavailable
+from support import GIB, MIB, PYTHON, unavailable
+
+CLEARING = "rm -rf out\ntest ! -e out\nmkdir out\necho new > out/model.pt\n"
+LAUNCHES = {
+    "env": "env CUDA_VISIBLE_DEVICES=0 bash run.sh",
+    "empty environment": "env -i /bin/sh run.sh",
+    "timeout": "timeout 60 bash run.sh",
+    "nohup": "nohup bash run.sh",
+    "nice": "nice bash run.sh",
+    "uv": "uv run --no-project --offline --python PYTHON bash run.sh",
+    "login shell": "bash -l run.sh",
+    "no suffix": "./run",
+    "own path": "./own-path",
+    "python": "PYTHON launch.py",
+    "make": "PYTHON make.py",
+}
 
 
-def play_random_changes(project, python, seeds):
-    start = project.folder.rename(project.memfit.folder / "start")
-    real = project.memfit.folder / "real"
-    for seed in range(seeds):
-        for folder in (project.folder, real):
-            shutil.copytree(start, folder / str(seed), symlinks=True)
-    before = project.tree()
-    job = project.job("random_changes.py")
-    subprocess.run([python, job, str(seeds), "report.json"], cwd=real, check=True)
-    project.trial("random_changes.py", seeds, "report.json", python=python)
-
-    expected, seen = (json.loads((f / "report.json").read_text()) for f in (real, project.folder))
-    assert len(seen) == len(expected)
-    for step, expected_step in zip(seen, expected):
-        assert step == expected_step
-    after = project.tree()
-    for name, content in before.items():
-        if name.count("/") == 1 and name.endswith("notes.txt"):
-            assert after[name][0].startswith(content[0]), "an ordinary file can only grow"
-        else:
-            assert after[name] == content, name
-    for name in after.keys() - before.keys():
-        assert not name.endswith((".pt", ".safetensors", "config.json")), name
-        assert "checkpoint-" not in name
+def needs(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            unavailable(f"{program} isn't installed")
 
 
-def test_a_trial_sees_what_a_real_run_would_and_harms_nothing(project):
-    play_random_changes(project, PYTHON, seeds=15)
+@pytest.mark.parametrize("launch", LAUNCHES)
+def test_a_script_that_clears_the_output_folder_loses_nothing(anyones, launch):
+    needs("uv", "make")
+    anyones.write("run.sh", "set -e\n" + CLEARING)
+    anyones.write("run", "#!/bin/sh -e\n" + CLEARING, 0o755)
+    anyones.write("own-path", "#!/bin/sh -e\nPATH=/usr/bin:/bin\n" + CLEARING, 0o755)
+    anyones.write("launch.py", "import os; os.environ.clear(); assert os.system('./run') == 0")
+    anyones.write("make.py", "import subprocess; subprocess.run(['make', 'clean'], check=True)")
+    anyones.write("Makefile", "clean:\n\trm -rf out\n\ttest ! -e out\n")
+    before = anyones.tree()
+    result = anyones.command(*LAUNCHES[launch].replace("PYTHON", anyones.python).split(), "{batch}")
+    assert anyones.tree() == before
+    assert "out" in anyones.names(result.json["files"]["discarded"])
+    assert "changes to out" in result.caveats()["writes_discarded"]
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("version", ["3.8", "3.9", "3.10", "3.12", "3.13"])
-def test_the_view_works_on_every_python(project, version):
-    found = list(Path.home().glob(f".pyenv/versions/{version}.*/bin/python"))
-    python = found[0] if found else shutil.which(f"python{version}")
-    if python is None:
-        unavailable(f"Python {version} isn't installed")
-    play_random_changes(project, python, seeds=10)
+CHANGES = {
+    "find": r"find out -name '*.pt' -exec rm {} \; ; test ! -e out/model.pt",
+    "rsync": "mkdir new; rsync -a --delete new/ out/; test -z $(ls out)",
+    "gzip": "gzip out/model.pt; test ! -e out/model.pt; zcat out/model.pt.gz | grep -q user",
+    "backup": "mv out out.bak; mkdir out; echo a > out/train.log; grep -q user out.bak/train.log",
+    "redirect": "echo a > notes.txt; test $(cat notes.txt) = a",
+    "append": "echo a >> results.csv; test $(wc -l < results.csv) = 2",
+    "lock file": "echo a > uv.lock; test $(cat uv.lock) = a",
+    "tee": "echo a | tee out/train.log; test $(cat out/train.log) = a",
+    "sed": "sed -i s/user/job/ notes.txt; grep -q job notes.txt",
+    "tar": "echo a > out/model.pt; tar cf a.tar out; rm -r out; tar xf a.tar; test -d out/latest",
+    "modes": "chmod -R go= .; touch -d 2001-01-01 notes.txt; test $(stat -c %a out) = 700",
+    "git": "git init; git add .; git -c user.name=a -c user.email=a commit -m a; git rm -r out",
+    "sqlite": """PYTHON -c "
+import sqlite3
+with sqlite3.connect('study.db') as study:
+    study.execute('pragma journal_mode=wal'); study.execute('insert into trials values (2)')
+assert len(sqlite3.connect('study.db').execute('select * from trials').fetchall()) == 2"
+""",
+    "urlretrieve": """PYTHON -c "
+import pathlib, urllib.request
+urllib.request.urlretrieve(pathlib.Path('notes.txt').absolute().as_uri(), 'results.csv')
+assert 'notes' in open('results.csv').read()"
+""",
+}
 
 
-def test_logs_and_results_appear_though_the_trial_is_killed(project):
-    before = project.tree()
-    result = project.trial(
-        """
-        import json, logging, os, pathlib, shutil
-        os.makedirs("runs/a")
-        logging.basicConfig(filename="runs/a/train.log")
-        logging.warning("begun")
-        json.dump({}, open("runs/a/setup.json", "w"))
-        open("runs/a/model.pt", "wb").write(b"weights")
-        pathlib.Path("runs/a/results.json").write_text("{}")
-        pathlib.Path("job.pid").write_text("1")
-        pathlib.Path("ready").touch()
-        print(" and more", file=open("notes.txt", "a"), flush=True)
-        os.makedirs("unused/folder")
-        shutil.rmtree("out")
-        os.kill(os.getpid(), 15)
-        """,
-        code=3,
+@pytest.mark.parametrize("change", CHANGES)
+def test_programs_see_their_own_changes_and_the_user_does_not(anyones, change):
+    import sqlite3
+
+    needs("rsync", "git")
+    with sqlite3.connect(anyones.folder / "study.db") as study:
+        study.execute("create table trials as select 1")
+    anyones.write("results.csv", "the user's\n")
+    anyones.write("uv.lock", "the user's\n")
+    before = anyones.tree()
+    anyones.shell(CHANGES[change].replace("PYTHON", anyones.python))
+    assert anyones.tree() == before
+
+
+def test_a_script_can_start_its_output_folder_afresh(anyones):
+    before = anyones.tree()
+    anyones.shell(
+        "rm -rf out; mkdir -p out/logs; echo a > out/logs/a.log; ls out/logs | grep a.log"
     )
-    after = project.tree()
-    made = {"runs", "runs/a", "runs/a/train.log", "runs/a/results.json", "job.pid", "ready"}
-    assert after.keys() - before.keys() == made
-    assert after["runs/a/train.log"][0] == b"WARNING:root:begun\n"
-    assert after["notes.txt"][0] == b"the user's notes.txt and more\n"
-    assert all(after[name] == before[name] for name in before if name != "notes.txt")
-    assert "kept from the disk: out" in result.caveats()["writes_discarded"]
+    assert anyones.added_since(before) == {"out/logs", "out/logs/a.log"}
 
 
-def test_links_are_no_way_to_the_users_files(project):
+@pytest.mark.parametrize("without", ["", "listener"])
+def test_a_job_can_run_and_load_what_it_built(anyones, without):
+    before = anyones.tree()
+    anyones.trial(
+        r"""
+        import ctypes, os, pathlib, shutil, subprocess, sys
+        os.mkdir("build")
+        source = b"int f() { return 42; } int main() {}"
+        for flags in (["-shared", "-ok.tmp"], ["-orun"]):
+            subprocess.run(["cc", *flags, "-xc", "-"], input=source, cwd="build", check=True)
+        os.replace("build/k.tmp", "build/k.so")
+        assert ctypes.CDLL("build/k.so").f() == 42
+        subprocess.run("run", env={"PATH": "build"}, check=True)
+
+        shutil.copy("/bin/sh", "build/sh")
+        pathlib.Path("build/script").write_text(f"#!{os.getcwd()}/build/sh\necho $0")
+        os.chmod("build/script", 0o755)
+        assert subprocess.check_output("build/script") == b"build/script\n"
+
+        sys.path.insert(0, os.getcwd())
+        import colorsys
+        pathlib.Path("generated.py").write_text("VALUE = 7")
+        import generated
+        assert generated.VALUE == 7
+        """,
+        env={"_MEMFIT_WITHOUT": without},
+    )
+    assert anyones.tree() == before
+
+
+@pytest.mark.parametrize("without", ["", "listener"])
+def test_safetensors_and_uv_can_rename_by_raw_system_calls(project, without):
+    needs("uv")
     before = project.tree()
     project.trial(
+        """
+        import numpy, subprocess, sys
+        from safetensors.numpy import load_file, save_file
+        save_file({"a": numpy.ones(3)}, "out/model.safetensors")
+        assert load_file("out/model.safetensors")["a"].sum() == 3
+        subprocess.run(["uv", "venv", "--python", sys.executable, "made"], check=True)
+        subprocess.run(["uv", "init", "--python", "made", "--bare", "inner"], check=True)
+        job = "import sys; print(sys.prefix)"
+        printing = ["uv", "run", "--python", "../made", "python", "-c", job]
+        assert subprocess.check_output(printing, cwd="inner").endswith(b"project/inner/.venv\\n")
+        """,
+        env={"_MEMFIT_WITHOUT": without, "UV_OFFLINE": "1"},
+    )
+    assert project.tree() == before
+
+
+def test_links_are_no_way_to_the_users_files(anyones):
+    before = anyones.tree()
+    anyones.trial(
         """
         import os, pathlib
         os.link("notes.txt", "hard")
@@ -92,20 +159,19 @@ def test_links_are_no_way_to_the_users_files(project):
         folder = os.open("out/checkpoint-1", os.O_RDONLY)
         os.unlink("trainer_state.json", dir_fd=folder)
         assert os.listdir(folder) == ["model.safetensors"]
-        for name in ("hard", "soft", "moved", "out/latest/config.json"):
+        reopened = f"/proc/self/fd/{os.open('out/train.log', os.O_RDONLY)}"
+        through_root = f"/proc/self/root{os.getcwd()}/out/model.safetensors"
+        for name in ("hard", "soft", "moved", "out/latest/config.json", reopened, through_root):
             assert open(name).read().startswith("the user's")
             os.chmod(name, 0o600)
             with open(name, "r+") as file:
                 file.write("our")
             assert open(name).read().startswith("our user's")
-        os.chdir("out")
-        os.mkdir("checkpoint-3")
-        os.chdir("checkpoint-3")
-        assert os.getcwd().endswith("project/out/checkpoint-3")
-        pathlib.Path("../train.log").write_text("")
-        """
+        assert open("notes.txt").read().startswith("our user's")
+        """,
+        env={"_MEMFIT_WITHOUT": "landlock"},
     )
-    assert project.tree() == before
+    assert anyones.tree() == before
 
 
 def test_all_of_a_jobs_processes_share_one_view(project):
@@ -116,108 +182,190 @@ def test_all_of_a_jobs_processes_share_one_view(project):
 
         def save(rank):
             os.makedirs("out/checkpoint-3", exist_ok=True)
-            pathlib.Path(f"out/checkpoint-3/rank-{rank}").write_text(str(rank))
-            return pathlib.Path("out/config.json").read_text()
+            for step in range(50):
+                pathlib.Path(f"out/{rank}.tmp").write_text("new")
+                os.replace(f"out/{rank}.tmp", "out/model.pt")
+                assert pathlib.Path("out/model.pt").read_text() == "new"
+                with open("out/train.log", "a") as log:
+                    log.write("\\n")
+            pathlib.Path(f"out/checkpoint-3/rank-{rank}").touch()
 
         if __name__ == "__main__":
-            with multiprocessing.get_context("spawn").Pool(3) as pool:
-                pathlib.Path("out/config.json").write_text("new")
-                assert pool.map(save, range(6)) == ["new"] * 6
-            assert len(os.listdir("out/checkpoint-3")) == 6
+            with multiprocessing.get_context("forkserver").Pool(4) as pool:
+                pool.map(save, range(8))
+            assert len(os.listdir("out/checkpoint-3")) == 8
+            assert open("out/train.log").read() == "the user's out/train.log" + "\\n" * 400
         """
     )
     assert project.tree() == before
 
 
-def test_pipes_temporary_files_and_caches_are_real(project, tmp_path):
+def test_devices_proc_pipes_and_sockets_are_real(project, tmp_path):
     os.mkfifo(project.folder / "out/pipe")
-    heard = []
-    listener = threading.Thread(
-        target=lambda: heard.append((project.folder / "out/pipe").read_text()), daemon=True
+    heard, deep = [], tmp_path / ("deep" * 10)
+    deep.mkdir()
+    listen = threading.Thread(
+        target=lambda: heard.append((project.folder / "out/pipe").read_text())
     )
-    listener.start()
-    project.trial(
-        """
-        import os, pathlib, subprocess, sys, tempfile, urllib.request
-        pathlib.Path("out/pipe").write_text(os.environ["MEMFIT_TRIAL"])
-        open("/dev/null", "w").write("nothing")
-        with tempfile.TemporaryDirectory() as folder:
-            pathlib.Path(folder, "config.json").write_text("{}")
-            subprocess.run(["cp", "config.json", "copy.json"], cwd=folder, check=True)
-        assert subprocess.run(["test", "-e", folder]).returncode == 1
-        cache = pathlib.Path(os.environ["XDG_CACHE_HOME"], "tool")
-        cache.mkdir(parents=True)
-        (cache / "model.pt").write_text("downloaded")
-        urllib.request.urlretrieve((cache / "model.pt").as_uri(), "pretrained.pth")
-        """,
-        env={"XDG_CACHE_HOME": str(tmp_path / "cache")},
-    )
-    listener.join()
-    assert heard == ["1"]
-    assert (tmp_path / "cache/tool/model.pt").read_text() == "downloaded"
-    assert (project.folder / "pretrained.pth").read_text() == "downloaded"
+    listen.daemon = True
+    listen.start()
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(project.folder / "server"))
+        server.listen()
+        project.trial(
+            """
+            import os, pathlib, socket, threading
+            from multiprocessing import shared_memory
+            pathlib.Path("out/pipe").write_text(os.environ["MEMFIT_TRIAL"])
+            for name in ("/dev/null", "/dev/stdout", "/dev/stderr"):
+                pathlib.Path(name).write_text("text")
+            # NVIDIA's driver fails to start if it can't do this.
+            pathlib.Path(f"/proc/self/task/{threading.get_native_id()}/comm").write_text("named")
+            assert open("/proc/self/comm").read() == "named\\n"
+            shared_memory.SharedMemory(create=True, size=8).unlink()
+            theirs, own, client = (socket.socket(socket.AF_UNIX) for _ in range(3))
+            theirs.connect("server")
+            theirs.send(b"hello")
+            own.bind("own")
+            own.listen()
+            client.connect(own.getsockname())
+            """,
+            env={"TMPDIR": str(deep)},
+        )
+        assert server.accept()[0].recv(5) == b"hello"
+    listen.join()
+    assert heard == ["1"] and not (project.folder / "own").exists()
 
 
-def test_remote_stores_get_no_writes(project):
+def test_a_job_that_clears_its_temporary_folder_harms_neither_itself_nor_what_is_kept(project):
+    before, temporary = project.tree(), project.write("../tmp/mine", "").parent
+    script = 'test "$(ls -A $TMPDIR)" = mine; rm -r $TMPDIR; test -e out/model.pt; "$0" -c "$1"'
+    job = "import sys; assert '_memfit_agent' in sys.modules"
+    flags, env = ("--keep", "out"), {"TMPDIR": str(temporary)}
+    project.command("sh", "-ec", script, PYTHON, job, flags=flags, env=env)
+    assert project.tree() == before and os.listdir(temporary) == ["mine"]
+
+
+def test_a_project_in_dev_shm_is_covered(project):
+    folder = subprocess.check_output(["mktemp", "-d", "-p", "/dev/shm"], text=True).strip()
+    try:
+        shutil.copytree(project.folder / "out", f"{folder}/out")
+        project.shell(CLEARING, cwd=folder)
+        assert len(os.listdir(f"{folder}/out")) == 7
+    finally:
+        shutil.rmtree(folder)
+
+
+def test_a_read_only_folder_fails_as_it_would_for_real(unprivileged):
+    (unprivileged.folder / "out").chmod(0o555)
+    (unprivileged.folder / "notes.txt").chmod(0o444)
+    result = unprivileged.shell(
+        "! touch out/new; ! rm -f out/model.pt; ! echo a >> notes.txt; ! mkdir /usr/new; "
+        "echo a > out/train.log; touch out/a.log",
+        code=3,
+    )
+    assert result.err.count("Permission denied") == 5 and "--keep" not in result.err
+
+
+def test_an_allocator_that_opens_files_as_it_starts_does_not_hang(project, compiled):
+    library = compiled("allocator", "-shared", "-fPIC")
+    project.command("sh", "-ec", CLEARING, env={"LD_PRELOAD": str(library)}, timeout=60)
+
+
+MEASURING = """
+    import os, mmap
+
+    def scratch_bytes(name):
+        # Appending is the one way to open the upper file as it is.
+        return os.fstat(os.open(name, os.O_WRONLY | os.O_APPEND)).st_blocks * 512
+"""
+
+
+@pytest.fixture
+def data_set(project):
+    """50 GiB, of which 2 are allocated."""
+    with open(project.folder.parent / "data.bin", "wb") as file:
+        file.write(b"first")
+        file.flush()
+        os.posix_fallocate(file.fileno(), 0, 2 * GIB)
+        file.truncate(50 * GIB)
+    yield project.folder.parent / "data.bin"
+    with open(file.name, "rb") as after:
+        assert after.read(6) == b"first\0" and os.path.getsize(file.name) == 50 * GIB
+    os.unlink(file.name)
+
+
+def test_reading_moving_or_appending_to_a_large_file_copies_nothing(project, data_set):
     result = project.trial(
+        MEASURING
+        + f"""
+    assert open("../data.bin", "rb").read(5) == b"first"
+    os.rename("../data.bin", "moved.bin")
+    os.chmod("moved.bin", 0o600)
+    os.link("moved.bin", "linked.bin")
+    with open("linked.bin", "rb") as file:
+        assert mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)[:5] == b"first"
+    with open("moved.bin", "ab") as file:
+        file.write(b"more")
+    assert os.path.getsize("linked.bin") == {50 * GIB + 4} and scratch_bytes("moved.bin") < {MIB}
+    """
+    )
+    assert "file_not_copied" not in result.caveats()
+
+
+def test_a_large_file_that_is_opened_for_update_is_not_copied_and_the_result_says_so(
+    project, data_set
+):
+    result = project.trial(
+        MEASURING
+        + f"""
+    import numpy
+    data = numpy.memmap("../data.bin")
+    assert bytes(data[:5]) == b"first"
+    data[0] = 7
+    assert data[0] == 7 and scratch_bytes("../data.bin") < {MIB}
+    """
+    )
+    assert "data.bin is too large to copy" in result.caveats()["file_not_copied"]
+    failed = project.trial("open('../data.bin', 'r+b', buffering=0).write(b'x')", code=3)
+    assert "too large to copy" in failed.err and f"--keep {data_set}" in failed.err
+
+
+def test_a_launch_script_cannot_lose_the_agent(project):
+    job = project.job(
         """
-        import fsspec, io
-
-        class Bucket(fsspec.AbstractFileSystem):
-            protocol = "bucket"
-
-            def _open(self, path, mode, **options):
-                assert mode == "rb", "written"
-                return io.BytesIO(b"old")
-
-            def _rm(self, path):
-                raise AssertionError("removed")
-
-        fsspec.register_implementation("bucket", Bucket)
-        store = fsspec.filesystem("bucket")
-        assert store.cat_file("run/last.ckpt") == b"old"
-        with store.transaction, fsspec.open("bucket://run/last.tmp", "wb") as file:
-            file.write(b"new")
-        store.mv("run/last.tmp", "run/last.ckpt")
-        store.pipe("run/best.ckpt", b"best")
-        store.rm("run/first.ckpt")
-        assert store.open("bucket://run/last.ckpt").read() == b"new"
-        assert store.exists("run/best.ckpt")
+        import shutil, sys, torch
+        assert "_memfit_agent" in sys.modules
+        shutil.rmtree("out")
+        model = torch.nn.Linear(8, 8).cuda()
+        optimizer = torch.optim.SGD(model.parameters())
+        while True:
+            model(torch.ones(8, device="cuda")).sum().backward()
+            optimizer.step()
         """
     )
-    assert "bucket://" in result.caveats()["writes_discarded"]
-
-
-def test_a_shell_script_that_clears_the_output_folder_first_loses_no_checkpoint(project):
+    project.write("sitecustomize.py", "")
     before = project.tree()
-    script = """
-        set -e
-        echo ordinary > draft && mv draft made.txt && grep -q ordinary made.txt
-        mv out/model.pt out/previous.pt
-        rm -rf out && mkdir out
-        "$0" -c 'import os; assert os.listdir("out") == []'
-        rm made.txt
-        """
-    search = ("--min", 1, "--max", 1, "--no-advice", "--", "sh", "-c", script, PYTHON, "{batch}")
-    project.memfit("fit", *search, cwd=project.folder, code=0)
-    assert project.tree() == before
-
-
-def test_shell_commands_that_the_script_runs_use_the_view(project):
-    before = project.tree()
-    project.trial(
-        """
-        import os, pathlib, subprocess
-        pathlib.Path("new.pt").write_text("new")
-        assert os.system("rm -rf out/checkpoint-1 absent && mv new.pt out/model.pt") == 0
-        subprocess.run("mkdir -p out/checkpoint-3; ln -sfn checkpoint-3 out/latest", shell=True)
-        subprocess.run(["cp", "out/model.pt", "out/latest"], check=True, env={})
-        assert subprocess.run(["rm", "out"]).returncode == 1
-        subprocess.run(["/bin/rm", "out/config.json"], check=True)
-        assert os.system("find out -name '*.safetensors' -delete") == 0
-        for name in ("checkpoint-1", "config.json", "checkpoint-2/model.safetensors"):
-            assert not os.path.exists(f"out/{name}")
-        assert pathlib.Path("out/checkpoint-3/model.pt").read_text() == "new"
-        """
+    script = (
+        f"export PYTHONPATH=. LD_PRELOAD= LD_LIBRARY_PATH=; unset MEMFIT_AGENT; {PYTHON} -B {job}"
     )
-    assert project.tree() == before
+    flags = ("--gpu", "t4", "--steps", 3, "--", "sh", "-c", script)
+    result = project.memfit("run", *flags, cwd=project.folder, code=0)
+    assert result.json["steps"] == 3 and result.json["gpus"] and project.tree() == before
+
+
+def test_a_real_run_that_counts_steps_keeps_the_agent_and_writes_for_real(project):
+    job = "import os, sys; os.remove('notes.txt'); assert '_memfit_agent' in sys.modules"
+    command = ("--steps", 3, "--", "env", "PYTHONPATH=.", PYTHON, "-c", job)
+    result = project.memfit("run", *command, cwd=project.folder, code=0)
+    assert not (project.folder / "notes.txt").exists() and "files" not in result.json
+
+
+def test_a_memfit_inside_a_dry_run_gives_each_trial_its_own_view_of_that_one(project, compiled):
+    before = project.tree()
+    trial = f"test ! -e notes.txt; test ! -e a.log; echo a > a.log; {compiled('clean', '-static')}"
+    project.shell(
+        f"rm notes.txt; memfit fit --max 2 --keep out -- sh -ec '{trial}' '{{bat''ch}}'; "
+        "test -e out/model.pt; test -e a.log"
+    )
+    assert project.added_since(before) == {"a.log"}

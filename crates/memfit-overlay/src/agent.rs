@@ -28,10 +28,11 @@ thread_local! {
 pub fn created(path: &Path) {
     let Some(view) = view() else { return };
     if DOWNLOADS.load(Relaxed) > 0 {
-        let add = |made: &RefCell<Vec<Vec<PathBuf>>>| {
-            Some(made.try_borrow_mut().ok()?.last_mut()?.push(path.into()))
-        };
-        let _ = MADE.try_with(add);
+        let _ = MADE.try_with(|made| {
+            if let Some(download) = made.try_borrow_mut().iter_mut().find_map(|it| it.last_mut()) {
+                download.push(path.into());
+            }
+        });
     }
     for (variable, value) in environment::current() {
         let variable = variable.as_bytes();

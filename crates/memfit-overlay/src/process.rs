@@ -144,6 +144,9 @@ pub unsafe fn call(number: c_long, arguments: [usize; 5]) -> Result<usize> {
     });
     let settings = view.settings();
     match result {
+        Err(Errno(libc::EACCES)) if memfit_view::only_reads(number, arguments) => {
+            view.deny(libc::EACCES)
+        }
         // Landlock refuses a few things that the view allows, such as writing to a named pipe of
         // the user's. Without the mark, the call goes to memfit, which is outside Landlock.
         Err(Errno(libc::EACCES | libc::EXDEV))

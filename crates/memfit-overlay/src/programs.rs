@@ -48,11 +48,15 @@ unsafe fn with_replacement(
             ..found.transpose()?.unwrap_or_default()
         }
     };
-    start(
+    let started = start(
         other.path.as_ref().map_or(path, |path| path.as_ptr()),
         other.arguments.as_ref().map_or(arguments, OwnedList::as_list),
         other.variables.as_ref().map_or(variables, OwnedList::as_list),
-    )
+    );
+    match (started, view()) {
+        (Err(Errno(EACCES)), Some(view)) => view.deny(EACCES),
+        _ => started,
+    }
 }
 
 fn find_in_view(view: &View, path: &Path, arguments: Vec<&OsStr>) -> Result<Replacement> {

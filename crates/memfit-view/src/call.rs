@@ -267,8 +267,10 @@ impl Call<'_> {
         let new = |folder, path| self.name(folder, path, Follow::Never);
         // Only a folder's name can end with a slash.
         let make = |name: Name, make: &dyn Fn(&Path) -> Result<()>| {
-            let refuse = |_: &Path| fail(ENOENT);
-            done(view.make(caller, &name, if name.ends_with_slash() { &refuse } else { make }))
+            if name.ends_with_slash() {
+                return view.reading(|| view.find(&name))?.status().and(fail(EEXIST));
+            }
+            done(view.make(caller, &name, make))
         };
         let link_follow = |own| if number == own { Follow::Yes } else { Follow::No };
         match number {

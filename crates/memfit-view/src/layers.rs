@@ -7,6 +7,7 @@ use crate::{
     copy_up::{SMALL, copy_file, copy_metadata},
     listing::names_in,
     sys::{self, Result, Status},
+    view::WHITEOUT,
     walk::Entry,
 };
 
@@ -47,6 +48,7 @@ impl View {
                     pending.push((path.clone(), made, is_in_moved_folder || has_moved));
                 }
                 let kind = match origin {
+                    _ if path == self.settings.workspace => continue,
                     None if self.is_whiteout(&upper, &status) => ChangeKind::Removed,
                     None => ChangeKind::Made,
                     Some(it) if it.detail.is_some() || has_moved && !is_in_moved_folder => {
@@ -96,6 +98,20 @@ impl View {
         Ok(())
     }
 
+    /// A job that clears or copies its temporary folder must not find the view inside itself.
+    pub fn unlist_workspace(&self) -> Result<()> {
+        let workspace = &self.settings.workspace;
+        let parent = workspace.parent().unwrap_or(workspace);
+        self.changing(|| {
+            let folder = self.find(&Name::absolute(parent, Follow::Yes))?;
+            if folder.is_outside() {
+                return Ok(());
+            }
+            self.copy_up(&folder)?;
+            sys::symlink(WHITEOUT.as_ref(), &self.upper(workspace))
+        })
+    }
+
     /// Keeps the job from seeing a real file or folder, which needn't exist yet.
     pub fn hide(&self, real: &Path) -> Result<()> {
         self.changing(|| {
@@ -107,7 +123,7 @@ impl View {
                 return Ok(());
             }
             self.copy_up_parents(&place)?;
-            sys::symlink(crate::view::WHITEOUT.as_ref(), &upper)
+            sys::symlink(WHITEOUT.as_ref(), &upper)
         })
     }
 

@@ -56,8 +56,7 @@ impl View {
         if kernels.starts_with(&self.files) || kernels.is_relative() {
             return Ok(None);
         }
-        let base = Some(kernels.to_owned());
-        let name = Name { base, path: ".".into(), follow: Follow::No, process: None };
+        let name = Name::absolute(&self.seen_as(kernels), Follow::No);
         match self.find_changed(&name) {
             Ok(Some(place)) if place.entry().real() == Some(kernels) => match place.entry() {
                 Entry::Upper(..) => self.reading(|| self.merged(&place.path, kernels)).map(Some),

@@ -19,6 +19,14 @@ fn is_dots(name: &Name) -> bool {
     matches!(name.last_part(), b"." | b"..")
 }
 
+fn check_kind(place: &Place, wants_folder: bool) -> Result<()> {
+    match (place.entry().is_folder(), wants_folder) {
+        (true, false) => fail(EISDIR),
+        (false, true) => fail(ENOTDIR),
+        _ => Ok(()),
+    }
+}
+
 impl View {
     /// Whether the job may add to this folder, or remove from it.
     pub(crate) fn may_write_in(&self, path: &Path, folder: &Entry) -> Result<()> {
@@ -106,18 +114,14 @@ impl View {
                 return sys::remove(&place.path, as_folder);
             }
             self.may_change_name(&place)?;
-            self.check_replaceable(&place, as_folder)?;
+            check_kind(&place, as_folder)?;
+            self.check_empty(&place)?;
             self.watching_space(self.take_away(&place))
         })
     }
 
-    fn check_replaceable(&self, place: &Place, by_folder: bool) -> Result<()> {
-        match (place.entry().is_folder(), by_folder) {
-            (true, false) => fail(EISDIR),
-            (false, true) => fail(ENOTDIR),
-            (true, true) if !self.is_empty(place)? => fail(ENOTEMPTY),
-            _ => Ok(()),
-        }
+    fn check_empty(&self, place: &Place) -> Result<()> {
+        if place.entry().is_folder() && !self.is_empty(place)? { fail(ENOTEMPTY) } else { Ok(()) }
     }
 
     /// Takes a file or an empty folder out of the view.
@@ -173,14 +177,19 @@ impl View {
             match replaced {
                 Some(_) if flags == RENAME_NOREPLACE => return fail(EEXIST),
                 None if is_exchange => return fail(ENOENT),
-                _ if !moving.is_folder() && (old.ends_with_slash() || new.ends_with_slash()) => {
+                _ if to.path.parent().is_some_and(|it| it.starts_with(&from.path)) => {
+                    return fail(EINVAL);
+                }
+                _ if from.path.parent().is_some_and(|it| it.starts_with(&to.path)) => {
+                    return fail(if is_exchange { EINVAL } else { ENOTEMPTY });
+                }
+                _ if old.ends_with_slash() && !moving.is_folder() => return fail(ENOTDIR),
+                _ if new.ends_with_slash()
+                    && !(if is_exchange { &to } else { &from }).entry().is_folder() =>
+                {
                     return fail(ENOTDIR);
                 }
                 Some(replaced) if replaced.identity() == moving.identity() => return Ok(()),
-                _ if to.path.starts_with(&from.path) => return fail(EINVAL),
-                _ if from.path.starts_with(&to.path) => {
-                    return fail(if is_exchange { EINVAL } else { ENOTEMPTY });
-                }
                 _ if from.is_outside() && to.is_outside() => {
                     return sys::rename(&from.path, &to.path, flags);
                 }
@@ -189,16 +198,25 @@ impl View {
             for place in [&from, &to].into_iter().filter(|place| !place.is_outside()) {
                 self.may_change_name(place)?;
             }
-            if replaced.is_some() && !is_exchange {
-                self.check_replaceable(&to, moving.is_folder())?;
+            let is_replacing = replaced.is_some() && !is_exchange;
+            if is_replacing {
+                check_kind(&to, moving.is_folder())?;
+            }
+            // A folder's `..` changes with its parent.
+            for place in [&from].into_iter().chain(is_exchange.then_some(&to)) {
+                if place.entry().is_folder()
+                    && !place.is_outside()
+                    && from.path.parent() != to.path.parent()
+                {
+                    self.may_write_in(&place.path, place.entry())?;
+                }
+            }
+            if is_replacing {
+                self.check_empty(&to)?;
             }
             if from.is_outside() || to.is_outside() {
                 let is_possible = moving.is_file() && !is_exchange;
                 return if is_possible { self.move_across(&from, &to) } else { fail(EXDEV) };
-            }
-            // A folder's `..` changes with its parent.
-            if moving.is_folder() && from.path.parent() != to.path.parent() {
-                self.may_write_in(&from.path, from.entry())?;
             }
             self.watching_space(self.move_within(&from, &to, is_exchange))?;
             caller.created(&to.path, false);
@@ -280,8 +298,8 @@ impl View {
 
     pub(crate) fn link(&self, caller: &dyn Caller, old: &Name, new: &Name) -> Result<()> {
         self.changing(|| {
-            let (from, to) = (self.find(old)?, self.find(new)?);
-            let status = from.status()?;
+            let from = self.find(old)?;
+            let (status, to) = (from.status()?, self.find(new)?);
             if to.status().is_ok() {
                 return fail(EEXIST);
             }

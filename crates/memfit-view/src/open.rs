@@ -77,6 +77,10 @@ impl View {
         if only_reads(flags) {
             return Ok(self.to_read(name)?.map_or(Reply::Unchanged, later));
         }
+        if flags & O_CREAT != 0 && name.ends_with_slash() {
+            let name = Name { follow: Follow::Never, ..name.clone() };
+            return self.reading(|| self.find(&name)).and(fail(EISDIR));
+        }
         let place = self.reading(|| self.find(name))?;
         if place.is_outside() {
             // What a device does can depend on who opens it.
@@ -92,7 +96,6 @@ impl View {
                     self.may_write_in(&place.path, place.entry())?;
                     Ok(later(self.folder.join("work")))
                 }
-                _ if flags & O_CREAT != 0 && name.ends_with_slash() => fail(EISDIR),
                 None if flags & (O_CREAT | O_DIRECTORY) == O_CREAT => {
                     let file =
                         self.add(caller, &place, |upper| sys::open_with(upper, flags, mode))?;

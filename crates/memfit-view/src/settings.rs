@@ -11,8 +11,10 @@ pub const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
-    /// Places that are really written, besides the kernel's folders. They have no links in them.
-    pub real: Vec<PathBuf>,
+    /// memfit's own folder, which holds the view. It is really written, and left out of listings.
+    pub workspace: PathBuf,
+    /// The other places that are really written, besides the kernel's. They have no links in them.
+    pub kept: Vec<PathBuf>,
     /// A project that lives in /dev/shm, and is covered all the same.
     pub project: Option<PathBuf>,
     /// Where the processes of inner views are listed, if memfit listens for raw system calls.
@@ -24,7 +26,8 @@ pub struct Settings {
 impl Settings {
     /// Whether changes at this path go to the real disk.
     pub fn is_real(&self, path: &Path) -> bool {
-        self.real.iter().any(|place| path.starts_with(place)) || self.is_kernels(path)
+        let mut places = self.kept.iter().chain([&self.workspace]);
+        places.any(|place| path.starts_with(place)) || self.is_kernels(path)
     }
 
     pub(crate) fn is_kernels(&self, path: &Path) -> bool {
@@ -34,7 +37,8 @@ impl Settings {
 
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        self.real.iter().for_each(|place| records::push(&mut bytes, b'r', place));
+        records::push(&mut bytes, b'w', &self.workspace);
+        self.kept.iter().for_each(|place| records::push(&mut bytes, b'k', place));
         self.project.iter().for_each(|project| records::push(&mut bytes, b'p', project));
         self.members.iter().for_each(|members| records::push(&mut bytes, b'm', members));
         if self.has_landlock {
@@ -47,7 +51,8 @@ impl Settings {
         let mut settings = Self::default();
         for (tag, value) in records::parse(bytes) {
             match tag {
-                b'r' => settings.real.push(value.into()),
+                b'w' => settings.workspace = value.into(),
+                b'k' => settings.kept.push(value.into()),
                 b'p' => settings.project = Some(value.into()),
                 b'm' => settings.members = Some(value.into()),
                 _ => settings.has_landlock = true,

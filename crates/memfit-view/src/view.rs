@@ -113,7 +113,7 @@ impl View {
         self.header().is_full.load(SeqCst)
     }
 
-    /// Whether a change was refused for lack of permission, as it would have been for real.
+    /// Whether a call was refused for lack of permission, as it would have been for real.
     pub fn has_denied(&self) -> bool {
         self.header().has_denied.load(SeqCst)
     }
@@ -166,7 +166,7 @@ impl View {
     /// Looks at the view without the lock, and again with it if a change came in between.
     pub(crate) fn reading<T>(&self, look: impl Fn() -> T) -> T {
         let before = self.generation();
-        if before % 2 == 0 {
+        if before.is_multiple_of(2) {
             let seen = look();
             if self.generation() == before {
                 return seen;
@@ -212,8 +212,8 @@ impl View {
         status.is_link() && sys::read_link(upper).is_ok_and(|target| target == Path::new(WHITEOUT))
     }
 
-    /// Refuses a change, as the real disk would.
-    pub(crate) fn deny<T>(&self, errno: i32) -> Result<T> {
+    /// Refuses a call, as the real disk would.
+    pub fn deny<T>(&self, errno: i32) -> Result<T> {
         self.header().has_denied.store(true, SeqCst);
         fail(errno)
     }

@@ -11,7 +11,7 @@ use std::{
 use libc::{ELOOP, ENOENT, ENOTDIR};
 
 use crate::{
-    View, records,
+    Change, View, records,
     sys::{self, Errno, Result, Status, fail},
     view::Origin,
 };
@@ -184,7 +184,7 @@ impl View {
             let path = sys::path_from([folder, b"."].concat());
             let folder = Name { path, follow: Follow::Yes, ..name.clone() };
             let (place, result) = self.walk(&folder);
-            let is_settled = generation % 2 == 0 && self.generation() == generation;
+            let is_settled = generation.is_multiple_of(2) && self.generation() == generation;
             // Links in the kernel's folders change with no change to the view.
             if result.is_err() || !place.is_unchanged() || place.is_outside() || !is_settled {
                 return false;
@@ -211,7 +211,16 @@ impl View {
             return fail(ENOENT);
         }
         let (mut pending, mut links) = (Vec::new(), 0);
-        push_parts(&mut pending, &name.path);
+        // The workspace can be reached even if the job has removed the folder that it is in.
+        let workspace = &self.settings.workspace;
+        let inside =
+            name.path.strip_prefix(workspace).ok().filter(|it| !it.iter().any(|part| part == ".."));
+        if inside.is_some() {
+            let folder = Entry::Outside(Some(sys::lstat(workspace)?));
+            place.entries.resize(workspace.iter().count(), folder);
+            place.path = workspace.clone();
+        }
+        push_parts(&mut pending, inside.unwrap_or(&name.path));
         if let Some(base) = &name.base {
             push_parts(&mut pending, &self.reached_by_kernel(base, place));
         }
@@ -219,6 +228,13 @@ impl View {
         while let Some(part) = pending.pop() {
             if !place.status()?.is_folder() {
                 return fail(ENOTDIR);
+            }
+            if let Entry::Upper(_, Some(Origin { detail: Some(mode), .. })) = place.entry()
+                && mode & 0o100 == 0
+                && sys::user() != 0
+            {
+                place.is_plain = false;
+                return fail(libc::EACCES);
             }
             match part.as_bytes() {
                 b"." => continue,
@@ -308,7 +324,20 @@ impl View {
         if is_last && (is_writable || is_removed || target.is_relative()) {
             return Ok(None);
         }
-        Ok(Some(self.reached_by_kernel(&target, place)))
+        let seen = self.reached_by_kernel(&target, place);
+        // Reading a stand-in opens its real file, which the view may have under another name.
+        let is_replaced = is_last
+            && is_descriptor
+            && !target.starts_with(&self.files)
+            && sys::lstat(&self.upper(&seen)).is_ok_and(|it| !it.is_folder());
+        let stand_in = is_replaced.then(|| self.stand_in_for(&target)).flatten();
+        place.is_plain &= stand_in.is_none();
+        Ok(Some(stand_in.unwrap_or(seen)))
+    }
+
+    fn stand_in_for(&self, real: &Path) -> Option<PathBuf> {
+        let is_it = |change: &Change| self.origin(&change.status).is_some_and(|it| it.real == real);
+        self.changes().into_iter().find(is_it).map(|change| change.path)
     }
 
     fn reached_by_kernel(&self, kernels: &Path, place: &mut Place) -> PathBuf {

@@ -20,6 +20,13 @@ pub(crate) fn is_active() -> bool {
     env::var_os("MEMFIT_VGPU").is_some()
 }
 
+/// Where the virtual GPU that this process runs on counts its memory, as a driver does in the kernel.
+#[cfg(target_os = "linux")]
+pub(crate) fn active_ledger() -> Option<PathBuf> {
+    let settings: serde_json::Value = serde_json::from_str(&env::var("MEMFIT_VGPU").ok()?).ok()?;
+    Some(Path::new(settings["state_dir"].as_str()?).canonicalize().ok()?.join("ledger"))
+}
+
 /// The UUID of a virtual card.
 pub(crate) fn uuid(index: usize) -> String {
     format!("GPU-{:08x}-6d65-6d66-6974-000000000000", 0x1000_0000 + index * 0x0100_0000)

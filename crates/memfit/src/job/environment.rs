@@ -1,6 +1,6 @@
 //! The variables that bring a job the agent, the virtual GPU and the dry run's view of the disk.
 
-use std::{env, ffi::OsStr, fs, net::TcpListener, process::Command};
+use std::{env, ffi::OsStr, fs, net::TcpListener, path::Path, process::Command};
 
 use memfit_view::environment::{RULES_VARIABLE, Rule, Rules};
 use serde_json::{Value, json};
@@ -22,7 +22,7 @@ use crate::{
 pub(super) fn set(
     command: &mut Command,
     job: &Job,
-    server: Option<&Disk>,
+    server: Option<&Path>,
     place: &Workspace,
     disk: Option<&Disk>,
     gpus: &Gpus,

@@ -63,7 +63,7 @@ pub(super) fn command(
         // Side by side, each trial's idle threads would spin on the others' cores.
         command.env("OMP_WAIT_POLICY", "PASSIVE");
     }
-    environment::set(&mut command, job, server.map(Server::disk), workspace, disk, gpus)?;
+    environment::set(&mut command, job, server.map(Server::folder), workspace, disk, gpus)?;
     Ok(command)
 }
 

@@ -4,7 +4,9 @@
 //! calls that pass libc by, by a `listener` here. `landlock` has the kernel refuse what both miss.
 //! memfit stays outside all that, and copies to the real disk what `policy` allows (`publish`).
 
-mod failures;
+mod launchers;
+
+pub(super) use launchers::check_command;
 
 #[cfg(target_os = "linux")]
 mod disk;
@@ -13,19 +15,26 @@ mod landlock;
 #[cfg(target_os = "linux")]
 mod listener;
 #[cfg(target_os = "linux")]
+mod outcome;
+#[cfg(target_os = "linux")]
 mod policy;
 #[cfg(target_os = "linux")]
 mod publish;
 #[cfg(target_os = "linux")]
 mod real_files;
+#[cfg(target_os = "linux")]
+mod setup;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
 
-pub(super) use failures::check_command;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use unsupported::{Disk, RealFiles, outer_workspace, preload};
 #[cfg(target_os = "linux")]
-pub(crate) use {disk::Disk, disk::outer_workspace, disk::preload, real_files::RealFiles};
+pub(crate) use {
+    disk::Disk,
+    real_files::RealFiles,
+    setup::{outer_workspace, preload},
+};
 
 /// What the job's first process does to itself just before it starts. It is async-signal-safe.
 pub(super) type Confine = Box<dyn Fn() -> std::io::Result<()> + Send + Sync>;

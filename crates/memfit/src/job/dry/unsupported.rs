@@ -25,7 +25,7 @@ pub(crate) fn outer_workspace() -> Option<PathBuf> {
     None
 }
 
-pub(crate) fn preload(_: &Workspace, _: Option<&Disk>, _: &mut Rules) -> Result<()> {
+pub(crate) fn preload(_: &Workspace, _: Option<&Path>, _: &mut Rules) -> Result<()> {
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! The ways in which being a dry run stops a job, each with what to do about it.
+//! Refuses a launcher that would take the job out of reach, and says how to put memfit inside it.
 
 use std::{ffi::OsString, path::Path};
 
@@ -14,14 +14,14 @@ use crate::{
 pub(crate) fn check_command(job: &Job) -> Result<()> {
     match job.command.split_first() {
         Some((program, rest)) if launchers::identify(program.as_ref(), rest).is_some() => {
-            let failure = launcher(&job.command, job);
+            let failure = refusal(&job.command, job);
             Err(Error::usage(failure.message).with_hint(failure.hint.unwrap_or_default()))
         }
         _ => Ok(()),
     }
 }
 
-pub(super) fn launcher(command: &[OsString], job: &Job) -> Failure {
+pub(super) fn refusal(command: &[OsString], job: &Job) -> Failure {
     let mut words = Job::new(command).words();
     let name = Path::new(&words[0]).file_name().unwrap_or_default().to_string_lossy().into_owned();
     let message = format!(
@@ -56,25 +56,4 @@ pub(super) fn launcher(command: &[OsString], job: &Job) -> Failure {
         ),
     };
     Failure::new("launcher_refused", message).with_hint(hint)
-}
-
-#[cfg(target_os = "linux")]
-pub(super) fn scratch_full(folder: &Path) -> Failure {
-    let message = format!(
-        "the disk that holds {} is full, and a dry run writes all its files there",
-        folder.display()
-    );
-    Failure::new("scratch_full", message)
-        .with_hint("set TMPDIR to a folder on a disk with more room")
-}
-
-#[cfg(target_os = "linux")]
-pub(super) fn too_large(file: &Path) -> (String, String) {
-    let message = format!(
-        "{} is too large to copy, so memfit refused to open it for writing. The job could still \
-         read it, and its changes to a mapping of it stayed in RAM.",
-        file.display()
-    );
-    let keep = shell_line(&["--keep", &file.to_string_lossy()]);
-    (message, format!("open it read-only, or add {keep} to let the job really change it"))
 }

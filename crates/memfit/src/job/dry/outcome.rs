@@ -1,0 +1,99 @@
+//! Adds to a job's result what being a dry run did to it.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use memfit_view::View;
+
+use super::publish::Publisher;
+use crate::{
+    Caveat,
+    job::{Failure, Files, Guard, Outcome, Run, verdict::COULD_NOT_SIMULATE},
+    text::{shell_line, some_paths},
+};
+
+pub(super) fn scratch_full(view: &View) -> Failure {
+    let folder = view.settings().workspace.parent().unwrap_or(view.folder());
+    let message = format!(
+        "the disk that holds {} is full, and a dry run writes all its files there",
+        folder.display()
+    );
+    Failure::new("scratch_full", message)
+        .with_hint("set TMPDIR to a folder on a disk with more room")
+}
+
+pub(super) fn describe_files(run: &mut Run, view: &View, publisher: &Publisher) {
+    let (created, discarded) = publisher.outcome();
+    let guard = if view.settings().has_landlock { Guard::Landlock } else { Guard::None };
+    let texts = |paths: BTreeSet<PathBuf>| {
+        paths.into_iter().map(|it| it.to_string_lossy().into_owned()).collect()
+    };
+    let files = Files::new(guard, texts(created), texts(discarded));
+    let mut add = |kind, message: &str| run.caveats.push(Caveat::new(kind, message));
+    if !files.discarded.is_empty() {
+        let places = some_paths(&files.discarded);
+        add("writes_discarded", &format!("The job's changes to {places} were discarded."));
+    }
+    if guard == Guard::None {
+        let message = "This kernel has no Landlock, so nothing stops a write that memfit can't \
+                       redirect, such as a statically linked program's.";
+        add("no_landlock", message);
+    }
+    if let Some(file) = publisher.too_large.first() {
+        let message = format!(
+            "{} is too large to copy, so the job got it read-only. Any changes to a mapping of it \
+             stayed in RAM.",
+            file.display()
+        );
+        add("file_not_copied", &message);
+    }
+    run.files = Some(files);
+}
+
+/// A job that failed because it was a dry run mustn't be taken to have failed by itself.
+pub(super) fn explain_failure(
+    run: &mut Run,
+    view: &View,
+    stopped: Option<Failure>,
+    too_large: Option<&Path>,
+) {
+    let settings = view.settings();
+    let crash = run.failure.as_mut().filter(|failure| failure.kind == "job_failed");
+    let said =
+        format!("{}\n{}", crash.as_ref().map_or("", |it| &it.message), run.output).to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+    // A library may have removed its half-written file, and freed the space, before we looked.
+    let was_full =
+        crash.is_some() && settings.kept.is_empty() && says(&["no space left", "quota exceeded"]);
+    if let Some(failure) = stopped.or(was_full.then(|| scratch_full(view))) {
+        (run.outcome, run.exit_code) = (Outcome::Failed, COULD_NOT_SIMULATE);
+        (run.failure, run.diagnosis) = (Some(failure), None);
+        return;
+    }
+    let Some(crash) = crash else { return };
+    let mut because =
+        |reason: &str| crash.message = format!("{}. {reason}", crash.message.trim_end_matches('.'));
+    // The kernel doesn't say what Landlock has refused, and the view does say what it has.
+    let is_unexplained = settings.has_landlock && !view.has_denied();
+    let was_denied = is_unexplained && says(&["permission denied", "eacces"]);
+    let sees_raw_calls = settings.members.is_some();
+    let keep = "add --keep PATH to let the job really write there";
+    let hint = if let Some(file) = too_large {
+        because(&format!(
+            "memfit refused it writes to {}, which is too large to copy",
+            file.display()
+        ));
+        let flag = shell_line(&["--keep", &file.to_string_lossy()]);
+        format!("open it read-only, or add {flag} to let the job really change it")
+    } else if !sees_raw_calls && (was_denied || says(&["sigsys", "bad system call"])) {
+        because("memfit refused a write that it couldn't redirect, such as a static program's");
+        keep.to_owned()
+    } else if was_denied || is_unexplained && !sees_raw_calls && crash.hint.is_none() {
+        format!("if it failed to write, memfit refused that: {keep}")
+    } else {
+        return;
+    };
+    crash.hint = Some(hint);
+}
