@@ -64,9 +64,9 @@ def test_a_log_can_be_followed_while_the_job_runs(project):
 def test_a_file_that_turns_out_to_be_part_of_a_checkpoint_is_taken_back(project):
     before = project.tree()
     os.mkfifo(project.folder.parent / "pipe")
-    script = "mkdir -p saved/model; cd saved/model; echo a > config.json; cat ../../../pipe > a.bin"
+    script = "mkdir saved; cd saved; echo a > state.json; cat ../../pipe; echo a > a.bin"
     run = project.memfit.start("run", "--gpu", "t4", "--", "sh", "-c", f"cd project; {script}")
-    while not (project.folder / "saved/model/config.json").exists():
+    while not (project.folder / "saved/state.json").exists():
         assert run.poll() is None
     (project.folder.parent / "pipe").write_text("go")
     run.communicate()

@@ -39,7 +39,9 @@ def _is_left_out(dtype: Any, device: Any, size: int) -> bool:
 def _zeros(size: int) -> Any:
     """A tensor of bytes that takes no RAM, since private pages read as zeros until written."""
     torch = sys.modules["torch"]
-    return torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=torch.uint8)
+    zeros = torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=torch.uint8)
+    zeros.untyped_storage().memfit_has_no_data = True
+    return zeros
 
 
 def patch_distributed_checkpoints(filesystem: Any) -> None:
@@ -129,7 +131,8 @@ class _Writer:
         saving = sys._getframe(1).f_locals
         storage = saving["serialized_storages"][name.partition("/")[2]]
         dtype = saving["storage_dtypes"].get(storage.data_ptr()) if size else None
-        is_real = storage.device.type == "cpu" and not self._is_discarded
+        has_data = storage.device.type == "cpu" and not hasattr(storage, "memfit_has_no_data")
+        is_real = has_data and not self._is_discarded
         if dtype is None or is_real or not _is_left_out(dtype, storage.device, size):
             self._archive.write_record(name, storage.cpu(), size)
             return

@@ -66,6 +66,15 @@ pub(super) fn has_result_suffix(path: &Path) -> bool {
     has_suffix(path, PLAIN_RESULTS) || has_suffix(path, OTHER_RESULTS)
 }
 
+pub(super) fn has_weights_suffix(path: &Path) -> bool {
+    has_suffix(path, WEIGHTS)
+}
+
+/// `save_pretrained` writes this before the weights, so the job may be killed in between.
+fn is_config(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(b"config.json")
+}
+
 pub(super) fn is_bytecode(path: &Path) -> bool {
     has_suffix(path, &["pyc"]) && path.parent().is_some_and(|it| it.ends_with("__pycache__"))
 }
@@ -114,19 +123,34 @@ impl Policy {
         self.folders(path).any(is_named) || path.ancestors().any(is_known)
     }
 
-    /// The logs and results among all the job's new files.
-    pub fn results<'a>(&self, files: &[NewFile<'a>]) -> Vec<&'a Path> {
-        let weights = files.iter().filter(|it| it.is_torch_archive || has_suffix(it.path, WEIGHTS));
-        let folders = weights.flat_map(|it| [it.top_folder(), it.path.parent().unwrap_or(it.path)]);
-        let with_weights: HashSet<&Path> =
-            folders.filter(|it| !self.working_folder.starts_with(it)).collect();
-        let is_result = |file: &&NewFile<'_>| {
+    /// The logs and results among all the job's new files. `had_weights` says whether a folder has
+    /// any of the user's.
+    pub fn results<'a>(
+        &self,
+        files: &[NewFile<'a>],
+        mut had_weights: impl FnMut(&Path) -> bool,
+    ) -> Vec<&'a Path> {
+        let folders_of = |is_wanted: fn(&NewFile<'_>) -> bool| -> HashSet<&Path> {
+            files.iter().filter(|file| is_wanted(file)).map(NewFile::top_folder).collect()
+        };
+        let with_weights =
+            folders_of(|file| file.is_torch_archive || has_weights_suffix(file.path));
+        let with_config = folders_of(|file| is_config(file.path));
+        let mut may_describe_weights = |file: &NewFile<'_>| {
             let stem = file.path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
-            let may_describe_weights = has_suffix(file.path, OTHER_RESULTS)
-                && with_weights.contains(file.top_folder())
-                && !words(&stem).any(|word| RESULT_WORDS.contains(&word));
-            has_result_suffix(file.path)
-                && !may_describe_weights
+            let is_named_as_result = words(&stem).any(|word| RESULT_WORDS.contains(&word));
+            match file.top_folder() {
+                _ if is_config(file.path) => true,
+                folder if self.working_folder.starts_with(folder) => false,
+                folder if with_weights.contains(folder) => {
+                    !is_named_as_result || with_config.contains(folder)
+                }
+                folder => !is_named_as_result && had_weights(folder),
+            }
+        };
+        let is_result = |file: &&NewFile<'_>| {
+            let is_plain = has_suffix(file.path, PLAIN_RESULTS);
+            (is_plain || has_suffix(file.path, OTHER_RESULTS) && !may_describe_weights(file))
                 && !self.is_out_of_sight(file.path)
                 && !self.folders(file.path).any(|folder| names_a_checkpoint(&folder))
         };
@@ -152,7 +176,12 @@ mod tests {
         let caches = [working_folder.join("tuned"), "/home".into()].into();
         let policy = Policy { working_folder: working_folder.clone(), caches, ..Policy::default() };
         let name = |path: &Path| path.strip_prefix(&working_folder).unwrap().display().to_string();
-        policy.results(&files).into_iter().map(name).collect::<Vec<_>>().join(" ")
+        policy
+            .results(&files, |folder| folder.ends_with("mine"))
+            .into_iter()
+            .map(name)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]
@@ -169,8 +198,10 @@ mod tests {
 
     #[test]
     fn beside_weights_only_what_is_named_as_a_result_is_one() {
-        let all = "out/model.pt out/config.json out/train.log out/results.json other/config.json";
-        assert_eq!(results_among(all), "out/train.log out/results.json other/config.json");
+        let all = "out/model.pt out/state.json out/train.log out/results.json other/state.json";
+        assert_eq!(results_among(all), "out/train.log out/results.json other/state.json");
+        assert_eq!(results_among("mine/vocab.txt mine/metrics.json"), "mine/metrics.json");
+        assert_eq!(results_among("out/a.bin out/config.json out/results.json config.json"), "");
         assert_eq!(results_among("pipe/unet/net pipe/index.json pipe/text/vocab.txt"), "");
     }
 

@@ -45,6 +45,7 @@ pub(super) struct Publisher {
     /// By fingerprint, so that a download is followed through a rename and dropped if it is edited.
     downloads: HashSet<u64>,
     is_torch_archive: HashMap<u64, bool>,
+    had_weights: HashMap<PathBuf, bool>,
     /// Downloads, bytecode and compiled kernels that are now real.
     lasting: BTreeSet<PathBuf>,
     pub too_large: BTreeSet<PathBuf>,
@@ -77,6 +78,7 @@ impl Publisher {
             appended: HashSet::new(),
             downloads: HashSet::new(),
             is_torch_archive: HashMap::new(),
+            had_weights: HashMap::new(),
             lasting: BTreeSet::new(),
             too_large: BTreeSet::new(),
             launcher: None,
@@ -127,6 +129,7 @@ impl Publisher {
         };
         self.policy.temporary =
             self.made().filter(is_temporary).map(|it| it.path.clone()).collect();
+        let mut had_weights = std::mem::take(&mut self.had_weights);
         let mut known = std::mem::take(&mut self.is_torch_archive);
         let in_sight = |change: &&Change| {
             change.status.is_file() && !self.policy.is_out_of_sight(&change.path)
@@ -140,8 +143,12 @@ impl Publisher {
                 NewFile { path, made_parents: *made_parents, is_torch_archive }
             })
             .collect();
-        let results = self.policy.results(&files).into_iter().filter(|_| self.keeps_results);
+        let ask = |folder: &Path| {
+            *had_weights.entry(folder.into()).or_insert_with(|| holds_weights(folder))
+        };
+        let results = self.policy.results(&files, ask).into_iter().filter(|_| self.keeps_results);
         (self.results, self.is_torch_archive) = (results.map(Into::into).collect(), known);
+        self.had_weights = had_weights;
     }
 
     fn publish_results(&mut self, is_last: bool) {
@@ -273,6 +280,11 @@ impl Publisher {
         let dropped = dropped.filter(in_sight).cloned().collect();
         (created, dropped)
     }
+}
+
+fn holds_weights(folder: &Path) -> bool {
+    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.any(|entry| policy::has_weights_suffix(&entry.path()))
 }
 
 /// A zip file whose first entry is a pickle.
