@@ -6,7 +6,7 @@ use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, EACCES, EPERM};
 
 use crate::{
     Follow, Name, View,
-    sys::{self, Result, Status, c_path, fail, sys},
+    sys::{self, Errno, Result, Status, c_path, fail, sys},
     view::Origin,
     walk::{Entry, Place},
 };
@@ -55,6 +55,16 @@ impl View {
 
     /// `None` if the kernel's own answer is right.
     pub(crate) fn stat(&self, name: &Name) -> Result<Option<(Status, PathBuf)>> {
+        // The look for a link in the last part is the answer itself, when it finds none.
+        if let Some(whole) = self.in_unchanged_folder(name).filter(|_| name.process.is_none()) {
+            match sys::lstat(&whole) {
+                Ok(status) if !status.is_link() && !name.ends_with_slash() => {
+                    return Ok(Some((status, whole)));
+                }
+                Err(errno @ Errno(libc::ENOENT)) => return Err(errno),
+                _ => {}
+            }
+        }
         let Some(place) = self.find_changed(name)? else { return Ok(None) };
         if place.is_outside() && name.follow == Follow::Yes {
             return Ok(Some((sys::stat_with(&place.path, 0)?, place.path)));

@@ -45,7 +45,7 @@ pub struct View {
     pub(crate) settings: Settings,
     header: NonNull<Header>,
     /// Hashes of folders, each with the generation in which nothing in or above it had changed.
-    pub(crate) unchanged: [AtomicU64; 256],
+    pub(crate) unchanged: Box<[AtomicU64]>,
 }
 
 // SAFETY: the header is atomics and a process-shared mutex, and stays mapped until the drop.
@@ -91,7 +91,7 @@ impl View {
             files: folder.join("files"),
             settings,
             header: header.ok_or(Errno(libc::ENOMEM))?,
-            unchanged: [const { AtomicU64::new(0) }; _],
+            unchanged: (0..2048).map(|_| AtomicU64::new(0)).collect(),
         })
     }
 

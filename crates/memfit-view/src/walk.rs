@@ -2,10 +2,9 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    hash::{DefaultHasher, Hash, Hasher},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    sync::atomic::Ordering::{Relaxed, SeqCst},
+    sync::atomic::Ordering::SeqCst,
 };
 
 use libc::{ELOOP, ENOENT, ENOTDIR};
@@ -45,7 +44,7 @@ impl Name {
         Self { base: None, path: path.to_owned(), follow, process: None }
     }
 
-    fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         self.path.as_os_str().as_bytes()
     }
 
@@ -159,7 +158,11 @@ impl View {
 
     /// For a call that only reads. `None` means that the kernel gives the right answer by itself.
     pub(crate) fn find_changed(&self, name: &Name) -> Result<Option<Place>> {
-        if self.is_known_unchanged(name) {
+        let is_no_link = |whole: PathBuf| !sys::lstat(&whole).is_ok_and(|last| last.is_link());
+        if self
+            .in_unchanged_folder(name)
+            .is_some_and(|it| name.follow != Follow::Yes || is_no_link(it))
+        {
             return Ok(None);
         }
         match self.reading(|| self.walk(name)) {
@@ -168,35 +171,8 @@ impl View {
         }
     }
 
-    /// The short way for most reads: an unchanged folder, and at most one look for a link in it.
-    fn is_known_unchanged(&self, name: &Name) -> bool {
-        let generation = self.generation();
-        let cut = name.bytes().iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1);
-        let (folder, last) = name.bytes().split_at(cut);
-        if last == b".." || name.process.is_some() && folder.starts_with(b"/proc") {
-            return false;
-        }
-        let mut hasher = DefaultHasher::new();
-        (name.base.as_deref().map(Path::as_os_str), folder, generation).hash(&mut hasher);
-        let hash = hasher.finish();
-        let slot = &self.unchanged[hash as usize % self.unchanged.len()];
-        if slot.load(Relaxed) != hash {
-            let path = sys::path_from([folder, b"."].concat());
-            let folder = Name { path, follow: Follow::Yes, ..name.clone() };
-            let (place, result) = self.walk(&folder);
-            let is_settled = generation.is_multiple_of(2) && self.generation() == generation;
-            // Links in the kernel's folders change with no change to the view.
-            if result.is_err() || !place.is_unchanged() || place.is_outside() || !is_settled {
-                return false;
-            }
-            slot.store(hash, Relaxed);
-        }
-        let whole = || name.base.as_deref().unwrap_or(Path::new("/")).join(&name.path);
-        name.follow != Follow::Yes || !sys::lstat(&whole()).is_ok_and(|last| last.is_link())
-    }
-
     /// Gives the place as far as it got, even on an error.
-    fn walk(&self, name: &Name) -> (Place, Result<()>) {
+    pub(crate) fn walk(&self, name: &Name) -> (Place, Result<()>) {
         let mut place = Place { path: "/".into(), entries: Vec::new(), is_plain: true };
         let result = sys::lstat(&self.files).and_then(|root| {
             let origin = Origin { real: "/".into(), detail: None };
