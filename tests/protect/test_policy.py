@@ -224,6 +224,14 @@ def test_places_to_keep_are_really_written(project, without):
     assert (project.folder / "notes.txt").read_text() == "replaced"
 
 
+def test_a_backup_of_a_kept_place_is_never_faked(project):
+    before, script = project.tree(), "mv out out.bak; mkdir out; echo a > out/model.pt"
+    result = project.shell(script, flags=("--keep", "out"), code=3)
+    assert project.tree() == before and f"--keep {project.folder}/out.bak" in result.err
+    project.shell(script, flags=("--keep", "out", "--keep", "out.bak"))
+    assert (project.folder / "out.bak/model.pt").read_text() == "the user's out/model.pt"
+
+
 def test_a_kept_checkpoint_from_the_virtual_gpu_is_an_ordinary_file(project):
     import torch
 

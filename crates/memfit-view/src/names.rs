@@ -8,7 +8,7 @@ use libc::{
 };
 
 use crate::{
-    Caller, Name, View,
+    Caller, Name, Note, View,
     copy_up::copy_file,
     sys::{self, Errno, Result, fail},
     view::{Origin, WHITEOUT},
@@ -213,6 +213,11 @@ impl View {
             }
             if is_replacing {
                 self.check_empty(&to)?;
+            }
+            // It would be gone from the real disk, and its new name would go with the view.
+            if self.settings.kept.iter().any(|place| from.path.starts_with(place)) {
+                self.note(&Note::NotMovedTo(to.path));
+                return fail(EPERM);
             }
             if from.is_outside() || to.is_outside() {
                 let is_possible = moving.is_file() && !is_exchange;

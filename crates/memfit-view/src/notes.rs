@@ -21,6 +21,8 @@ pub enum Note {
     Cache(PathBuf),
     /// This real file is too large to copy, so it couldn't be opened for writing.
     TooLarge(PathBuf),
+    /// Something in a kept place would have been lost by moving here, so it wasn't moved.
+    NotMovedTo(PathBuf),
     /// This command would have left the process tree, and wasn't started.
     Launcher(Vec<OsString>),
 }
@@ -33,6 +35,7 @@ impl View {
             Note::Appended(path) => records::push(&mut bytes, b'a', path),
             Note::Cache(path) => records::push(&mut bytes, b'c', path),
             Note::TooLarge(path) => records::push(&mut bytes, b't', path),
+            Note::NotMovedTo(path) => records::push(&mut bytes, b'm', path),
             Note::Launcher(words) => {
                 let words: Vec<_> = words.iter().map(|word| word.as_bytes()).collect();
                 records::push(&mut bytes, b'l', OsString::from_vec(words.join(&BETWEEN_WORDS)));
@@ -73,6 +76,7 @@ impl View {
                 b'd' => Note::Downloaded(records::split_number(value).0.unwrap_or(0)),
                 b'a' => Note::Appended(value.into()),
                 b'c' => Note::Cache(value.into()),
+                b'm' => Note::NotMovedTo(value.into()),
                 b't' => Note::TooLarge(value.into()),
                 _ => {
                     let words = value.as_bytes().split(|&byte| byte == BETWEEN_WORDS);

@@ -104,6 +104,8 @@ impl Disk {
                 pause = (started.elapsed() * 10).clamp(PERIOD, Duration::from_secs(1));
                 if let Some(command) = &publisher.launcher {
                     reason.get_or_init(|| launchers::refusal(command, &job));
+                } else if let Some(path) = &publisher.not_moved_to {
+                    reason.get_or_init(|| outcome::not_moved(path));
                 } else if view.is_full() || room(&view).is_some_and(|room| Some(room) < least_room)
                 {
                     reason.get_or_init(|| outcome::scratch_full(&view));

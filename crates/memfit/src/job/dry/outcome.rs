@@ -24,6 +24,16 @@ pub(super) fn scratch_full(view: &View) -> Failure {
         .with_hint("set TMPDIR to a folder on a disk with more room")
 }
 
+pub(super) fn not_moved(destination: &Path) -> Failure {
+    let message = format!(
+        "the job tried to move something from a place that is kept to {}, where it would have been \
+         discarded, so memfit refused",
+        destination.display()
+    );
+    let flag = shell_line(&["--keep", &destination.to_string_lossy()]);
+    Failure::new("move_refused", message).with_hint(format!("add {flag}, or keep neither place"))
+}
+
 pub(super) fn describe_files(run: &mut Run, view: &View, publisher: &Publisher) {
     let (created, discarded) = publisher.outcome();
     let guard = if view.settings().has_landlock { Guard::Landlock } else { Guard::None };
@@ -38,7 +48,7 @@ pub(super) fn describe_files(run: &mut Run, view: &View, publisher: &Publisher) 
     }
     if guard == Guard::None {
         let message = "This kernel has no Landlock, so nothing stops a write that memfit can't \
-                       redirect, such as a statically linked program's.";
+                       redirect. docs/protection.md says which those are.";
         add("no_landlock", message);
     }
     if let Some(file) = publisher.too_large.first() {

@@ -49,6 +49,7 @@ pub(super) struct Publisher {
     /// Downloads, bytecode and compiled kernels that are now real.
     lasting: BTreeSet<PathBuf>,
     pub too_large: BTreeSet<PathBuf>,
+    pub not_moved_to: Option<PathBuf>,
     pub launcher: Option<Vec<OsString>>,
 }
 
@@ -81,6 +82,7 @@ impl Publisher {
             had_weights: HashMap::new(),
             lasting: BTreeSet::new(),
             too_large: BTreeSet::new(),
+            not_moved_to: None,
             launcher: None,
         }
     }
@@ -110,6 +112,7 @@ impl Publisher {
                 Note::Appended(path) => _ = self.appended.insert(path),
                 Note::Cache(folder) => _ = self.policy.caches.insert(folder),
                 Note::TooLarge(path) => _ = self.too_large.insert(path),
+                Note::NotMovedTo(path) => _ = self.not_moved_to.get_or_insert(path),
                 Note::Launcher(words) => _ = self.launcher.get_or_insert(words),
             }
         }
