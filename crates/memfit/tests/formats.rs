@@ -1,5 +1,7 @@
-//! A record that a release wrote opens, whole, in every later one. Never edit these samples.
+//! A record or a result that a release wrote opens, whole, in every later one. Never edit these samples.
 
+use memfit::{fit::Fit, job::Run, report::Report};
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 const SAMPLES: [&str; 1] = [include_str!("data/record-1.jsonl")];
@@ -29,4 +31,16 @@ fn every_released_format_opens_whole() {
             assert!(is_kept(&written, &serde_json::to_value(entry).unwrap()), "{line}");
         }
     }
+}
+
+fn assert_opens_whole<T: DeserializeOwned + Serialize>(sample: &str) {
+    let read = serde_json::to_value(serde_json::from_str::<T>(sample).unwrap()).unwrap();
+    assert!(is_kept(&serde_json::from_str(sample).unwrap(), &read));
+    Report::default().read(None, sample.as_bytes()).unwrap();
+}
+
+#[test]
+fn every_released_json_result_opens_whole() {
+    assert_opens_whole::<Run>(include_str!("data/run-1.json"));
+    assert_opens_whole::<Fit>(include_str!("data/fit-1.json"));
 }
