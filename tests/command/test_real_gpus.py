@@ -119,6 +119,23 @@ def test_a_search_is_limited_by_free_memory(memfit, driver):
     assert all(trial["host"]["limit_bytes"] > 0 for trial in answer["trials"])
 
 
+def test_a_trial_keeps_its_compiled_kernels_and_loses_no_file(memfit, driver):
+    job = """
+        import os, pathlib, torch
+        torch.ones(1, device="cuda")
+        os.remove("model.pt")
+        os.makedirs("triton/key")
+        pathlib.Path("triton/key/kernel.cubin").write_text("compiled")
+    """
+    model, kernel = memfit.script("", "model.pt"), memfit.folder / "triton/key/kernel.cubin"
+    machine = {**driver(card("a")), "TRITON_CACHE_DIR": str(memfit.folder / "triton")}
+    memfit("fit", "--max", 1, "--gpu", "t4", *python(job), env=machine, code=0)
+    assert not kernel.exists()
+    result = memfit("fit", "--max", 1, *python(job), env=machine, code=0)
+    assert kernel.read_text() == "compiled" and model.exists()
+    assert not result.json["results"][0]["trials"][0]["gpus"][0]["overhead_estimated"]
+
+
 def test_a_virtual_gpu_never_touches_a_real_one(memfit, driver):
     machine = driver(card("a"), card("b"), visible="1")
     inner = memfit("run", "--gpu", "t4", "--", "memfit", "status", "--json", env=machine)

@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import json
 import os
 import signal
 import subprocess
@@ -40,6 +41,18 @@ def test_logs_and_results_appear_though_the_trial_is_killed_and_nothing_else_doe
     assert anyones.names(trial["files"]["created"]) == files
     assert {"preds.npy", "notes.txt", "done.txt"} < anyones.names(trial["files"]["discarded"])
     assert all(name in result.out for name in files)
+
+
+def test_half_of_a_data_set_or_a_package_is_never_left(project):
+    project.write("data/cat/a.jpg", "picture")
+    subprocess.run("tar cf data.tar data; rm -r data", shell=True, cwd=project.folder, check=True)
+    project.write("venv/lib/site-packages/old.py", "")
+    before = project.tree()
+    project.shell(
+        "tar xf data.tar; mkdir set.tmp; echo a | tee set.tmp/classes.txt set.tmp/a.parquet; "
+        "mv set.tmp set; cd venv/lib/site-packages; mkdir new; echo a > new/words.txt"
+    )
+    assert project.tree() == before
 
 
 def test_a_log_can_be_followed_while_the_job_runs(project):
@@ -142,14 +155,26 @@ def test_a_real_run_is_unaffected_by_a_virtual_one(project):
 
 @pytest.fixture
 def website(tmp_path):
-    """Serves one large file on loopback, and counts the requests."""
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site/weights").write_bytes(b"downloaded" * 100_000)
+    """Serves a large file on loopback, also as a model on the Hub, and counts the requests."""
     requests = []
+    files = ["weights", "org/model/resolve/main/model.safetensors"]
+    contents = dict.fromkeys(
+        [*files, f"org/other/resolve/{'1' * 40}/config.json"], "downloaded" * 100_000
+    )
+    contents["api/models/org/other"] = json.dumps({"id": "org/other", "sha": "1" * 40})
+    for name, text in contents.items():
+        (tmp_path / "site" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "site" / name).write_text(text)
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def log_message(self, *_):
             requests.append(self.path)
+
+        def end_headers(self):
+            # As the Hub sends them.
+            self.send_header("X-Repo-Commit", "1" * 40)
+            self.send_header("ETag", '"' + "2" * 40 + '"')
+            super().end_headers()
 
     handler = functools.partial(Handler, directory=tmp_path / "site")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
@@ -185,6 +210,41 @@ open("edited.bin", "a").write("by the job")
     assert bytecode.startswith("__pycache__/helper.")
 
 
+def test_a_real_run_finds_what_a_trial_fetched_from_the_hub(project, website, tmp_path):
+    job = """
+        from huggingface_hub import HfApi, hf_hub_download
+        for options in ({}, {"local_dir": "model"}):
+            path = hf_hub_download("org/model", "model.safetensors", **options)
+            assert open(path).read(10) == "downloaded"
+        # As Transformers does.
+        commit = HfApi().resolve_revision("org/other").resolved
+        assert hf_hub_download("org/other", "config.json", revision=commit)
+    """
+    hub = {"HF_HOME": str(tmp_path / "hf"), "HF_ENDPOINT": website[0].rpartition("/")[0]}
+    project.trial(job, env={**hub, "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"})
+    offline = {**os.environ, **hub, "HF_HUB_OFFLINE": "1"}
+    subprocess.run([PYTHON, project.job(job)], cwd=project.folder, env=offline, check=True)
+
+
+def test_warm_trials_that_run_side_by_side_do_not_see_each_others_files(project):
+    job = project.job(
+        """
+        import os, sys, torch
+        from safetensors.torch import load_file, save_file
+        os.mkdir("logs")
+        print(sys.argv[1], file=open("logs/batch.txt", "w"))
+        save_file({"batch": torch.tensor(int(sys.argv[1]))}, "out/model.safetensors")
+        torch.empty(int(sys.argv[1]) << 28, dtype=torch.uint8, device="cuda")
+        assert load_file("out/model.safetensors")["batch"] == int(open("logs/batch.txt").read())
+        """
+    )
+    before = project.tree()
+    result = project.fit("--gpu", "t4", "--no-advice", "--", PYTHON, job, "{batch}")
+    (answer,) = result.json["results"]
+    assert (answer["largest"], answer["cold_reason"]) == (58, None)
+    assert project.added_since(before) == {"logs", "logs/batch.txt"}
+
+
 def test_a_download_that_is_cut_short_is_not_kept(project, website):
     before = project.tree()
     project.trial(
@@ -209,8 +269,9 @@ KEEPING = """
     with open("draft", "w") as file:
         file.write("replaced")
     os.replace("draft", "notes.txt")
-    os.makedirs("fresh/inner")
-    open("fresh/inner/DONE", "w").close()
+    os.makedirs("building/inner")
+    open("building/inner/DONE", "w").close()
+    os.rename("building", "fresh")
     open("other.npy", "w").write("a")
 """
 

@@ -26,6 +26,8 @@ pub mod launchers;
 mod records;
 
 #[cfg(target_os = "linux")]
+mod across;
+#[cfg(target_os = "linux")]
 mod call;
 #[cfg(target_os = "linux")]
 mod copy_up;

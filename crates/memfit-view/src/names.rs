@@ -9,7 +9,6 @@ use libc::{
 
 use crate::{
     Caller, Name, Note, View,
-    copy_up::copy_file,
     sys::{self, Errno, Result, fail},
     view::{Origin, WHITEOUT},
     walk::{Entry, Place},
@@ -72,7 +71,11 @@ impl View {
         Ok(made)
     }
 
-    fn over_whiteout<T>(&self, place: &Place, make: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    pub(crate) fn over_whiteout<T>(
+        &self,
+        place: &Place,
+        make: impl FnOnce(&Path) -> Result<T>,
+    ) -> Result<T> {
         self.copy_up_parents(place)?;
         let upper = self.upper(&place.path);
         let was_removed =
@@ -145,7 +148,7 @@ impl View {
         Ok(())
     }
 
-    fn hide_real(&self, place: &Place) -> Result<()> {
+    pub(crate) fn hide_real(&self, place: &Place) -> Result<()> {
         if place.real_beneath().is_none() {
             return Ok(());
         }
@@ -220,11 +223,13 @@ impl View {
                 return fail(EPERM);
             }
             if from.is_outside() || to.is_outside() {
-                let is_possible = moving.is_file() && !is_exchange;
-                return if is_possible { self.move_across(&from, &to) } else { fail(EXDEV) };
+                return if is_exchange { fail(EXDEV) } else { self.move_across(&from, &to) };
             }
             self.watching_space(self.move_within(&from, &to, is_exchange))?;
             caller.created(&to.path, false);
+            if moving.is_folder() {
+                self.note(&Note::RenamedFolder(to.path));
+            }
             Ok(())
         })
     }
@@ -273,32 +278,6 @@ impl View {
             *now = carried(now).unwrap_or_else(|| now.clone());
         }
         self.set_moves(&moves)
-    }
-
-    /// Moves a file into or out of a place that is really written, as an atomic save does.
-    fn move_across(&self, from: &Place, to: &Place) -> Result<()> {
-        let status = from.status()?;
-        let move_file = |source: &Path, target: &Path| match sys::rename(source, target, 0) {
-            Err(Errno(EXDEV)) => {
-                // The target may be a link, or have other names.
-                let _ = sys::remove(target, false);
-                copy_file(source, target, status).and_then(|()| sys::remove(source, false))
-            }
-            moved => moved,
-        };
-        if from.is_outside() {
-            self.over_whiteout(to, |upper| move_file(&from.path, upper))?;
-            if let Entry::Upper(replaced, Some(_)) = to.entry()
-                && replaced.0.st_nlink == 1
-            {
-                self.forget_origin(replaced);
-            }
-            return Ok(());
-        }
-        self.copy_up(from)?;
-        self.fill(&from.path, u64::MAX)?;
-        move_file(&self.upper(&from.path), &to.path)?;
-        self.hide_real(from)
     }
 
     pub(crate) fn link(&self, caller: &dyn Caller, old: &Name, new: &Name) -> Result<()> {

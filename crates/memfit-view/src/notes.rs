@@ -23,6 +23,8 @@ pub enum Note {
     TooLarge(PathBuf),
     /// Something in a kept place would have been lost by moving here, so it wasn't moved.
     NotMovedTo(PathBuf),
+    /// A folder was given this name, as one is when all of it has been written.
+    RenamedFolder(PathBuf),
     /// This command would have left the process tree, and wasn't started.
     Launcher(Vec<OsString>),
 }
@@ -35,6 +37,7 @@ impl View {
             Note::Appended(path) => records::push(&mut bytes, b'a', path),
             Note::Cache(path) => records::push(&mut bytes, b'c', path),
             Note::TooLarge(path) => records::push(&mut bytes, b't', path),
+            Note::RenamedFolder(path) => records::push(&mut bytes, b'r', path),
             Note::NotMovedTo(path) => records::push(&mut bytes, b'm', path),
             Note::Launcher(words) => {
                 let words: Vec<_> = words.iter().map(|word| word.as_bytes()).collect();
@@ -77,6 +80,7 @@ impl View {
                 b'a' => Note::Appended(value.into()),
                 b'c' => Note::Cache(value.into()),
                 b'm' => Note::NotMovedTo(value.into()),
+                b'r' => Note::RenamedFolder(value.into()),
                 b't' => Note::TooLarge(value.into()),
                 _ => {
                     let words = value.as_bytes().split(|&byte| byte == BETWEEN_WORDS);

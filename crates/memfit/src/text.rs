@@ -20,13 +20,16 @@ pub fn shell_line<S: AsRef<str>>(arguments: &[S]) -> String {
     arguments.iter().map(|argument| quote(argument.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
-/// The first few of these paths for a sentence, from the working folder where they are in it.
+/// The shortest few of these paths for a sentence, from the working folder where they are in it.
 #[doc(hidden)]
 pub fn some_paths(paths: &[String]) -> String {
     const SHOWN: usize = 5;
     let here = env::current_dir().unwrap_or_default();
     let short = |path| Path::new(path).strip_prefix(&here).unwrap_or(Path::new(path)).display();
-    let mut names: Vec<String> = paths.iter().take(SHOWN).map(|it| short(it).to_string()).collect();
+    let mut names: Vec<String> = paths.iter().map(|it| short(it).to_string()).collect();
+    names.sort_by_key(String::len);
+    names.truncate(SHOWN);
+    names.sort();
     if paths.len() > SHOWN {
         names.push(format!("{} more", paths.len() - SHOWN));
     }

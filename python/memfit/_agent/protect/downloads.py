@@ -15,7 +15,11 @@ _FUNCTIONS = {
     "datasets.utils.file_utils": ["get_from_cache"],
     "gdown.download": ["download"],
     "huggingface_hub._snapshot_download": ["snapshot_download"],
-    "huggingface_hub.file_download": ["hf_hub_download"],
+    "huggingface_hub.file_download": [
+        "hf_hub_download",
+        # It notes the commit that `main` stood for, which an offline run needs.
+        "_cache_commit_hash_for_specific_revision",
+    ],
     "kagglehub": ["competition_download", "dataset_download", "model_download"],
     "nltk.downloader": ["download"],
     "pooch.core": ["stream_download"],

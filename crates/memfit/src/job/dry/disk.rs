@@ -145,7 +145,7 @@ impl Disk {
     /// Once the job has ended, publishes the rest, and adds to its result what became of its files.
     pub fn finish(mut self, run: &mut Run) {
         let Some(mut publisher) = self.stop_following() else { return };
-        if run.outcome == Outcome::Ok && run.gpus.iter().any(|gpu| !gpu.is_virtual) {
+        if run.outcome == Outcome::Ok && self.job.gpu.is_none() && !run.gpus.is_empty() {
             publisher.publish_compiled_kernels();
         }
         outcome::describe_files(run, &self.view, &publisher);

@@ -53,8 +53,8 @@ pub(super) fn describe_files(run: &mut Run, view: &View, publisher: &Publisher) 
     }
     if let Some(file) = publisher.too_large.first() {
         let message = format!(
-            "{} is too large to copy, so the job got it read-only. Any changes to a mapping of it \
-             stayed in RAM.",
+            "{} is too large to copy, so the job could open it only for reading. If it mapped the \
+             file, its changes stayed in RAM.",
             file.display()
         );
         add("file_not_copied", &message);

@@ -3,7 +3,7 @@
 //! No rule here can harm an existing file: a wrong guess only loses or leaves a new one.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     path::{Path, PathBuf},
 };
 
@@ -33,6 +33,11 @@ const WEIGHTS: &[&str] = &[
     "safetensors",
 ];
 
+/// Half of an installed package would break its environment.
+const PACKAGES: &[&str] = &[".dist-info", ".egg-info", "-packages", "node_modules"];
+/// A new folder with more results than this is a data set, and half of one would pass for the whole.
+const MOST_IN_A_FOLDER: usize = 200;
+
 /// A file that the job made.
 pub(super) struct NewFile<'a> {
     pub path: &'a Path,
@@ -40,6 +45,8 @@ pub(super) struct NewFile<'a> {
     pub made_parents: usize,
     /// It is what `torch.save` writes, whatever its name.
     pub is_torch_archive: bool,
+    /// Its time is from before the job, so it was unpacked or copied.
+    pub is_dated_earlier: bool,
 }
 
 impl NewFile<'_> {
@@ -56,6 +63,8 @@ pub(super) struct Policy {
     pub caches: BTreeSet<PathBuf>,
     /// What `mkdtemp` and `mkstemp` made.
     pub temporary: BTreeSet<PathBuf>,
+    /// Folders that the job renamed. It does so to make them appear whole or not at all.
+    pub renamed: BTreeSet<PathBuf>,
 }
 
 fn has_suffix(path: &Path, suffixes: &[&str]) -> bool {
@@ -148,13 +157,31 @@ impl Policy {
                 folder => !is_named_as_result && had_weights(folder),
             }
         };
+        let installed = folders_of(|file| file.made_parents > 0 && file.path.ends_with("RECORD"));
+        let is_part_of_a_whole = |file: &NewFile<'_>| {
+            file.is_dated_earlier
+                || installed.contains(file.top_folder())
+                || self
+                    .folders(file.path)
+                    .any(|folder| PACKAGES.iter().any(|it| folder.ends_with(it)))
+                || file.path.ancestors().any(|folder| self.renamed.contains(folder))
+        };
         let is_result = |file: &&NewFile<'_>| {
             let is_plain = has_suffix(file.path, PLAIN_RESULTS);
             (is_plain || has_suffix(file.path, OTHER_RESULTS) && !may_describe_weights(file))
                 && !self.is_out_of_sight(file.path)
                 && !self.folders(file.path).any(|folder| names_a_checkpoint(&folder))
+                && !is_part_of_a_whole(file)
         };
-        files.iter().filter(is_result).map(|file| file.path).collect()
+        let mut by_folder: BTreeMap<Option<&Path>, Vec<&Path>> = BTreeMap::new();
+        for file in files.iter().filter(is_result) {
+            by_folder
+                .entry((file.made_parents > 0).then(|| file.top_folder()))
+                .or_default()
+                .push(file.path);
+        }
+        by_folder.retain(|folder, results| folder.is_none() || results.len() <= MOST_IN_A_FOLDER);
+        by_folder.into_values().flatten().collect()
     }
 }
 
@@ -170,6 +197,7 @@ mod tests {
             path,
             made_parents: name.trim_start_matches("out/").matches('/').count(),
             is_torch_archive: name.ends_with("net"),
+            is_dated_earlier: false,
         };
         let files: Vec<_> =
             paths.iter().map(PathBuf::as_path).zip(names.split(' ')).map(describe).collect();
@@ -203,6 +231,16 @@ mod tests {
         assert_eq!(results_among("mine/vocab.txt mine/metrics.json"), "mine/metrics.json");
         assert_eq!(results_among("out/a.bin out/config.json out/results.json config.json"), "");
         assert_eq!(results_among("pipe/unet/net pipe/index.json pipe/text/vocab.txt"), "");
+    }
+
+    #[test]
+    fn nothing_in_an_installed_package_or_a_data_set_is_a_result() {
+        let all = "deps/a-1.dist-info/RECORD deps/a/words.txt out/site-packages/a/b.json";
+        assert_eq!(results_among(all), "");
+        let pictures =
+            |count| (0..count).map(|n| format!("data/{n}.png")).collect::<Vec<_>>().join(" ");
+        assert_eq!(results_among(&pictures(200)), pictures(200));
+        assert_eq!(results_among(&pictures(201)), "");
     }
 
     #[test]

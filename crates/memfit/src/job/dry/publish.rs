@@ -36,6 +36,8 @@ pub(super) struct Publisher {
     keeps_results: bool,
     policy: Policy,
     temporary_folders: Vec<PathBuf>,
+    /// By the clock of the disk that holds the view.
+    started: (i64, i64),
     notes_read: u64,
     generation: Option<u64>,
     changes: Vec<Change>,
@@ -62,6 +64,7 @@ impl Publisher {
     ) -> Self {
         let usual = [env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
         Self {
+            started: sys::lstat(view.folder()).map(|it| it.modified()).unwrap_or_default(),
             view,
             real,
             leftovers,
@@ -113,6 +116,7 @@ impl Publisher {
                 Note::Cache(folder) => _ = self.policy.caches.insert(folder),
                 Note::TooLarge(path) => _ = self.too_large.insert(path),
                 Note::NotMovedTo(path) => _ = self.not_moved_to.get_or_insert(path),
+                Note::RenamedFolder(path) => _ = self.policy.renamed.insert(path),
                 Note::Launcher(words) => _ = self.launcher.get_or_insert(words),
             }
         }
@@ -143,7 +147,8 @@ impl Publisher {
                 let look =
                     || !policy::has_result_suffix(path) && is_torch_archive(&self.view.upper(path));
                 let is_torch_archive = *known.entry(status.fingerprint()).or_insert_with(look);
-                NewFile { path, made_parents: *made_parents, is_torch_archive }
+                let is_dated_earlier = status.modified() < self.started;
+                NewFile { path, made_parents: *made_parents, is_torch_archive, is_dated_earlier }
             })
             .collect();
         let ask = |folder: &Path| {

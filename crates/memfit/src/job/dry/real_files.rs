@@ -60,7 +60,9 @@ impl RealFiles {
         let each: Vec<&Files> = runs.filter_map(|run| run.files.as_ref()).collect();
         let mut created: BTreeSet<String> = each.iter().flat_map(|it| it.created.clone()).collect();
         created.extend(self.lock().results.keys().map(|path| path.to_string_lossy().into_owned()));
-        created.retain(|path| Path::new(path).exists());
+        // A name that isn't UTF-8 can't be looked up from its text.
+        created
+            .retain(|path| path.contains(char::REPLACEMENT_CHARACTER) || Path::new(path).exists());
         let discarded: BTreeSet<String> = each.iter().flat_map(|it| it.discarded.clone()).collect();
         Some(Files::new(each.first()?.guard, created, discarded))
     }
