@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support import PYTHON, unavailable
+from support import unavailable
 
 DESTROYING = """
     rm -rf out; mv notes.txt gone; echo a > out/train.log; truncate -s 0 out/model.pt
@@ -101,17 +101,12 @@ def test_a_full_scratch_disk_ends_the_job_and_names_tmpdir():
     # In a mount namespace of its own, so that nothing outlives the test.
     if subprocess.run(["unshare", "-Urm", "true"]).returncode != 0:
         unavailable("this user can't make a mount namespace")
-    job = """
-try:
-    for number in range(100):
-        open(f"{number}.pt", "wb").write(bytes(1 << 20))
-finally:
-    __import__("signal").pause()
-"""
-    mounting = "for place in /tmp /var/tmp /dev/shm; do mount -t tmpfs -o size=16m - $place; done"
-    inside = ["memfit", "fit", "--", PYTHON, "-c", job]
-    command = ["unshare", "-Urm", "sh", "-ec", f'{mounting}; cd /usr; "$@"', "sh", *inside]
-    done = subprocess.run(
-        command, env={**os.environ, "TMPDIR": "/tmp"}, capture_output=True, text=True
-    )
+    # The checkout may be in one of these folders, so memfit is opened before they are covered.
+    script = """
+        exec 3< "$(command -v memfit)"
+        for place in /tmp /var/tmp /dev/shm; do mount -t tmpfs -o size=16m - $place; done
+        cd /usr
+        TMPDIR=/tmp /proc/self/fd/3 fit -- sh -c 'cat /dev/zero > model.pt; sleep 600'
+    """
+    done = subprocess.run(["unshare", "-Urm", "sh", "-ec", script], capture_output=True, text=True)
     assert done.returncode == 3 and "/tmp is full" in done.stderr and "TMPDIR" in done.stderr
