@@ -9,7 +9,7 @@ use crate::{
     copy_up::{copy_file, copy_metadata},
     listing::names_in,
     sys::{self, Errno, Result, fail},
-    walk::{Entry, Place},
+    walk::Place,
 };
 
 /// Renames, or else copies and removes.
@@ -45,11 +45,7 @@ impl View {
                 return fail(EXDEV);
             }
             self.over_whiteout(to, |upper| move_tree(&from.path, upper))?;
-            if let Entry::Upper(replaced, Some(_)) = to.entry()
-                && replaced.0.st_nlink == 1
-            {
-                self.forget_origin(replaced);
-            }
+            self.forget_if_gone(to.entry());
             return Ok(());
         }
         self.copy_up(from)?;

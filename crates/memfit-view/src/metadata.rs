@@ -29,7 +29,6 @@ impl View {
     pub(crate) fn status(&self, place: &Place) -> Result<(Status, PathBuf)> {
         let (mut status, stored) = (*place.status()?, self.stored(place));
         let Entry::Upper(upper, Some(origin)) = place.entry() else {
-            // A link that the walk left for the kernel to follow.
             return Ok((status, stored));
         };
         let real = sys::lstat(&origin.real)?;

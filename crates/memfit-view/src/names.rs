@@ -142,10 +142,17 @@ impl View {
             }
         }
         sys::remove(&upper, status.is_folder())?;
-        if origin.is_some() && (status.is_folder() || status.0.st_nlink == 1) {
+        self.forget_if_gone(place.entry());
+        Ok(())
+    }
+
+    /// For an entry that has lost its name. A file keeps its origin while it has another.
+    pub(crate) fn forget_if_gone(&self, entry: &Entry) {
+        if let Entry::Upper(status, Some(_)) = entry
+            && (status.is_folder() || status.0.st_nlink == 1)
+        {
             self.forget_origin(status);
         }
-        Ok(())
     }
 
     pub(crate) fn hide_real(&self, place: &Place) -> Result<()> {
@@ -246,11 +253,8 @@ impl View {
             self.remove_upper(to)?;
         }
         self.over_whiteout(to, |upper| sys::rename(&source, upper, 0))?;
-        if let Entry::Upper(replaced, Some(_)) = to.entry()
-            && !replaced.is_folder()
-            && replaced.0.st_nlink == 1
-        {
-            self.forget_origin(replaced);
+        if !to.entry().is_folder() {
+            self.forget_if_gone(to.entry());
         }
         self.hide_real(from)?;
         self.note_moves(&[(from, to)])

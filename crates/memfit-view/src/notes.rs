@@ -65,14 +65,11 @@ impl View {
 
     /// The notes from byte `read` on, which is moved past them.
     pub fn notes(&self, read: &mut u64) -> Vec<Note> {
-        let (mut bytes, mut buffer) = (Vec::new(), [0; 2048]);
-        if let Ok(file) = sys::open(&self.folder.join("notes"), libc::O_RDONLY)
-            && file.seek(*read, libc::SEEK_SET).is_ok()
-        {
-            while let Ok(length @ 1..) = file.read(&mut buffer) {
-                bytes.extend(&buffer[..length]);
-            }
-        }
+        let unread =
+            |file: sys::Fd| file.seek(*read, libc::SEEK_SET).and_then(|_| file.read_to_end());
+        let bytes = sys::open(&self.folder.join("notes"), libc::O_RDONLY)
+            .and_then(unread)
+            .unwrap_or_default();
         let parse = |(tag, value): (u8, &std::ffi::OsStr)| {
             *read += value.len() as u64 + 2;
             match tag {

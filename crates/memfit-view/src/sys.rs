@@ -104,6 +104,16 @@ impl Fd {
         sys!(SYS_read, self.0, buffer.as_mut_ptr(), buffer.len())
     }
 
+    pub(crate) fn read_to_end(&self) -> Result<Vec<u8>> {
+        let (mut bytes, mut buffer) = (Vec::new(), [0; 2048]);
+        loop {
+            match self.read(&mut buffer)? {
+                0 => return Ok(bytes),
+                length => bytes.extend(&buffer[..length]),
+            }
+        }
+    }
+
     /// One write, so that appends from several processes stay whole.
     pub(crate) fn write(&self, bytes: &[u8]) -> Result<()> {
         let written = sys!(SYS_write, self.0, bytes.as_ptr(), bytes.len())?;
@@ -187,13 +197,7 @@ pub fn open(path: &Path, flags: i32) -> Result<Fd> {
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<u8>> {
-    let (file, mut bytes, mut buffer) = (open(path, libc::O_RDONLY)?, Vec::new(), [0; 2048]);
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(bytes),
-            length => bytes.extend(&buffer[..length]),
-        }
-    }
+    open(path, libc::O_RDONLY)?.read_to_end()
 }
 
 pub(crate) fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {

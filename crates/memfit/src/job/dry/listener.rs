@@ -118,11 +118,12 @@ impl Server {
 
     fn view_of(&mut self, caller: &Remote<'_>) -> Arc<View> {
         let members = self.view.settings().members.clone().unwrap_or_default();
-        let has_any = fs::read_dir(&members).is_ok_and(|mut entries| entries.next().is_some());
-        let mut claims = caller
-            .ancestors()
-            .take_while(|_| has_any)
-            .filter_map(|pid| fs::read_link(members.join(pid.to_string())).ok());
+        // Most jobs have no inner view, and each ancestor costs a file in /proc.
+        if !fs::read_dir(&members).is_ok_and(|mut entries| entries.next().is_some()) {
+            return Arc::clone(&self.view);
+        }
+        let mut claims =
+            caller.ancestors().filter_map(|pid| fs::read_link(members.join(pid.to_string())).ok());
         let inner = claims.find(|folder| folder.exists()).and_then(|folder| {
             if !self.inner.contains_key(&folder) {
                 self.inner.retain(|folder, _| folder.exists());
