@@ -122,10 +122,15 @@ def test_a_search_is_limited_by_free_memory(memfit, driver):
 def test_a_trial_keeps_its_compiled_kernels_and_loses_no_file(memfit, driver):
     job = """
         import os, pathlib, torch
-        torch.ones(1, device="cuda")
         os.remove("model.pt")
         os.makedirs("triton/key")
         pathlib.Path("triton/key/kernel.cubin").write_text("compiled")
+        # memfit reads the card just before it ends a trial. One that exits may go unseen.
+        model = torch.nn.Linear(1, 1).cuda()
+        optimizer = torch.optim.SGD(model.parameters())
+        while True:
+            model(torch.ones(1, device="cuda")).backward()
+            optimizer.step()
     """
     model, kernel = memfit.script("", "model.pt"), memfit.folder / "triton/key/kernel.cubin"
     machine = {**driver(card("a")), "TRITON_CACHE_DIR": str(memfit.folder / "triton")}

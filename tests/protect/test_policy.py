@@ -123,11 +123,13 @@ def test_each_trial_of_a_search_adds_to_its_log_and_replaces_its_results(project
 
 def test_a_result_that_the_user_edits_meanwhile_becomes_theirs(project):
     os.mkfifo(project.folder.parent / "pipe")
-    script = "cd project; echo job > a.json; cat ../pipe; echo again > a.json"
+    script = "cd project; echo job > a.json; echo job > b.json; cat ../pipe; echo again > a.json"
     run = project.memfit.start("run", "--gpu", "t4", "--", "sh", "-c", script)
     result = project.folder / "a.json"
-    while not (result.exists() and result.read_text()):
+    # Files are copied out in order, so memfit is done with the first once the second is there.
+    while not (project.folder / "b.json").exists():
         assert run.poll() is None
+    assert result.read_text() == "job\n"
     result.write_text("the user's own")
     (project.folder.parent / "pipe").write_text("go")
     run.communicate()
