@@ -57,7 +57,9 @@ def test_a_search_cleans_up_and_reports_its_trials(memfit, method, ending, code)
         os.killpg(job.memfit.pid, signal.SIGINT)
     elif ending == "sigterm":
         job.memfit.terminate()
-    (answer,) = json.loads(job.memfit.communicate()[0])["results"]
+    out, err = job.memfit.communicate()
+    (answer,) = json.loads(out)["results"]
+    assert (": interrupted\n" in err) == (code > 128)
     assert job.memfit.returncode == code and not job.has_processes() and job.leftovers() == []
     assert answer["largest"] is None and answer["trials"][0]["outcome"] == "ok"
     assert answer["trials"][1]["outcome"] == ("timeout" if ending == "timeout" else "failed")

@@ -120,6 +120,7 @@ def test_bad_input_is_explained_before_any_trial(memfit, arguments, code, messag
     running = memfit.start("fit", *arguments)
     err = running.communicate()[1]
     assert running.returncode == code and message in err and "hint:" in err
+    assert "starts cold" not in err
     assert not (memfit.folder / "ran").exists()
 
 

@@ -51,7 +51,10 @@ def search(memfit, before, after, words=("--size", "{batch}"), wrapper=()):
     assert (memfit.folder / "all.log").read_text() == "before\nafter\n" * len(seen)
     assert result.json["files"]["discarded"] == []
     assert seen[0][4] == "prepared\ntrained\n"
-    return len({preparation for _, preparation, *_ in seen}), len(answer["trials"])
+    preparations = len({preparation for _, preparation, *_ in seen})
+    # With a wrapper that carries the size, the script is never tried with a pause.
+    assert ("repeats the script's slow start" in result.err) == (preparations > 2 and not wrapper)
+    return preparations, len(answer["trials"])
 
 
 @pytest.mark.parametrize(

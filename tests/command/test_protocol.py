@@ -142,3 +142,10 @@ def test_records_and_released_documents_match_the_schema(memfit):
     schema.check("fit", json.loads((released / "fit-1.json").read_text()))
     with pytest.raises(ValidationError):
         schema.check("run", {**run, "outcome": "fine"})
+
+
+def test_the_agent_numbers_its_marks_as_the_protocol_does():
+    source = (ROOT / "crates/memfit-protocol/src/marks.rs").read_text()
+    names, numbers = zip(*re.findall(r"const (\w+): u32 = (\d+);", source))
+    line = f"{', '.join(f'_{name}' for name in names)} = {', '.join(numbers)}"
+    assert line in PYTHON_SOURCES[ROOT / "python/memfit/_agent/values/store.py"].splitlines()

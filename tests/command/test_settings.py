@@ -26,6 +26,8 @@ def test_cards_and_variants_make_one_table_and_one_failure_stops_nothing(memfit)
     assert found["t4", "--half"] == pytest.approx(2 * found["t4", ""], rel=0.03)
     assert found["l4", ""] == pytest.approx(1.5 * found["t4", ""], rel=0.03)
     assert result.out.count("can't run") == 2 and "unrecognized arguments" in result.err
+    best = max(result.json["results"], key=lambda answer: answer["largest"] or 0)
+    assert f"the best of these. Use {best['recommended']}." in result.out
 
 
 def test_a_variant_that_cannot_start_costs_the_others_nothing(memfit):

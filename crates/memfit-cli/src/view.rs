@@ -7,7 +7,7 @@ use memfit::{
     Bytes,
     diagnose::Diagnosis,
     fit::Answer,
-    job::{Fault, Files, Outcome, Run, Verdict},
+    job::{Ending, Fault, Files, Outcome, Run, Verdict},
     text::{self, printable, some_paths},
 };
 use textwrap::{Options, WordSplitter, core::display_width};
@@ -93,6 +93,7 @@ pub fn closing(style: Style, answer: &str) -> String {
 /// How a run or a trial went, in a word or two.
 pub fn verdict(run: &Run) -> (Style, &'static str) {
     match (run.outcome, run.verdict) {
+        (Outcome::Failed, _) if run.ended_by == Ending::Interrupt => (WARY, "interrupted"),
         (Outcome::Ok, Some(Verdict::Close)) => (WARY, "close"),
         (Outcome::Ok, Some(Verdict::Unknown)) => (WARY, "unknown"),
         (other, _) => outcome(other),

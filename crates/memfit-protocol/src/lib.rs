@@ -18,6 +18,8 @@ pub mod event;
 #[cfg(feature = "json")]
 mod kinds;
 #[cfg(feature = "json")]
+pub mod marks;
+#[cfg(feature = "json")]
 pub mod remedy;
 #[cfg(feature = "json")]
 pub mod situation;

@@ -24,6 +24,8 @@ pub struct Display {
     /// The trials so far of this search, in brief.
     history: String,
     why_cold: String,
+    /// Waits for a trial to run, since it is no help with a command that can't.
+    unsaid: Option<String>,
     batch: u64,
     step: u64,
     held: Bytes,
@@ -31,6 +33,10 @@ pub struct Display {
 
 impl Display {
     pub fn show(&mut self, news: Progress<'_>) {
+        let has_run = matches!(news, Progress::Entry(Entry::Sample(_)) | Progress::Tried(_));
+        if let Some(text) = self.unsaid.take_if(|_| has_run) {
+            self.remark(&text);
+        }
         match news {
             Progress::Search(answer) => {
                 self.answer = answer.clone();
@@ -39,7 +45,10 @@ impl Display {
             Progress::Aside(conditions) => self.begin(conditions.to_owned()),
             Progress::Cold(reason) if reason != self.why_cold => {
                 self.why_cold = reason.to_owned();
-                self.remark(&format!("each trial starts cold: {reason}"));
+                self.unsaid = Some(format!("each trial starts cold: {reason}"));
+            }
+            Progress::NoHeadStart(reason) => {
+                self.remark(&format!("each trial repeats the script's slow start: {reason}"))
             }
             Progress::Entry(Entry::Retry { reason }) => self.remark(reason),
             Progress::Trial(batch) => (self.batch, self.step, self.held) = (batch, 0, Bytes::ZERO),

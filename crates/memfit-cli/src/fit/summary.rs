@@ -8,7 +8,7 @@ use memfit::{
     diagnose::Resource,
     fit::{Answer, ChangedLine, Fit, Limit, Trial},
     gpu::Cards,
-    job::{Ending, Outcome, Verdict},
+    job::{Outcome, Verdict},
     report::Report,
     text::{capitalised, printable, shell_line},
 };
@@ -52,9 +52,12 @@ fn headline(fit: &Fit) -> Option<String> {
 }
 
 fn opening(fit: &Fit) -> String {
-    let use_this = fit.results.first().and_then(|answer| answer.recommended);
-    let use_this = use_this.map(|size| format!(". Use {size}.")).unwrap_or_default();
-    headline(fit).map(|it| view::styled(BOLD, &(it + &use_this)) + "\n\n").unwrap_or_default()
+    headline(fit).map(|it| view::styled(BOLD, &(it + &use_this(fit))) + "\n\n").unwrap_or_default()
+}
+
+fn use_this(fit: &Fit) -> String {
+    let size = fit.best().and_then(|answer| answer.recommended);
+    size.map(|size| format!(". Use {size}.")).unwrap_or_default()
 }
 
 pub fn closing(fit: &Fit) -> String {
@@ -62,10 +65,12 @@ pub fn closing(fit: &Fit) -> String {
         return cost::choice(fit);
     }
     let best = if fit.results.len() > 1 { ", the best of these" } else { "" };
+    let best = best.to_owned() + &use_this(fit);
     let fits =
         fit.results.iter().any(|it| it.largest.is_some() || it.verdict == Some(Verdict::Fits));
-    let words =
-        |it: String| if fits { view::closing(GOOD, &(it + best)) } else { view::closing(BAD, &it) };
+    let words = |it: String| {
+        if fits { view::closing(GOOD, &(it + &best)) } else { view::closing(BAD, &it) }
+    };
     headline(fit).map(words).unwrap_or_default()
 }
 
@@ -148,7 +153,6 @@ fn trials(answer: &Answer) -> String {
             None if run.outcome == Outcome::Ok && run.steps == Some(0) && takes_steps => {
                 "no step taken".to_owned()
             }
-            None if run.ended_by == Ending::Interrupt => "interrupted".to_owned(),
             None if run.outcome == Outcome::Failed && answer.failure.is_none() => {
                 "rejected".to_owned()
             }
@@ -346,14 +350,19 @@ pub fn remarks(answers: &[Answer], left_out: &[CaveatKind]) -> String {
                 && left_out.iter().all(|it| caveat.kind != *it)
         };
         for caveat in answer.caveats.iter().filter(is_wanted) {
-            let is_shared = answers.iter().all(|other| other.caveats.contains(caveat));
             let alike =
-                answers.iter().filter(|a| a.caveats.iter().any(|c| c.kind == caveat.kind)).count();
-            let others =
-                if alike > 1 { format!(" (and {} more alike)", alike - 1) } else { String::new() };
+                answers.iter().filter(|it| it.caveats.iter().any(|c| c.kind == caveat.kind));
+            let (same, others): (Vec<_>, Vec<_>) =
+                alike.partition(|it| it.caveats.contains(caveat));
+            let titles =
+                |some: &[&Answer]| Vec::from_iter(some.iter().map(|it| it.title())).join(", ");
             let place =
-                if is_shared { String::new() } else { format!("{}{others}: ", answer.title()) };
-            messages.push(place + &caveat.message);
+                if same.len() < answers.len() { titles(&same) + ": " } else { String::new() };
+            let rest = match others.len() {
+                0 => String::new(),
+                count => format!(" (--json has the like for {count} more.)"),
+            };
+            messages.push(place + &caveat.message + &rest);
             shown.push(caveat);
         }
     }

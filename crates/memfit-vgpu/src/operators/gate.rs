@@ -2,7 +2,9 @@
 
 use std::sync::OnceLock;
 
-use super::table::{CONTENTS, EXACT, GUESSED, Route, Rule, SAMPLED, Slot, Table, UNWRITTEN};
+use memfit_protocol::marks::{CONTENTS, EXACT, GUESSED, SAMPLED, UNWRITTEN};
+
+use super::table::{Route, Rule, Slot, Table};
 use super::torch::{API, Api, BoxedFunction, Tensor, Value, Values};
 use crate::ffi::Word;
 use crate::running::{self, Native};

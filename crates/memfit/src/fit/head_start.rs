@@ -80,17 +80,35 @@ impl HeadStarts {
         self.give_up(first.variant);
         let (run, paused) = run_beside_a_head_start(first, server.as_ref(), signals, observe);
         let run = run?;
-        let Some(paused) = paused else { return Ok(run) };
-        let timeout = Some(Duration::from_secs_f64(run.seconds) + TIME_TO_HANG);
-        let again = Job { timeout, discard_all: true, ..first.job.clone() };
-        let again = again.run_from(Some(&paused), first.real_files, signals, &mut |_| {});
-        if let Some(again) = again.ok().filter(|again| repeats(&run, again)) {
-            let ram = |run: &Run| run.node.map_or(Bytes::ZERO, |node| node.ram_bytes);
-            self.0.insert(first.variant.to_owned(), Some(ram(&run) - ram(&again)));
-            *server = Some(paused);
+        match paused.map(|paused| check(first, paused?, &run, signals)) {
+            Some(Ok((paused, unseen_ram))) => {
+                self.0.insert(first.variant.to_owned(), Some(unseen_ram));
+                *server = Some(paused);
+            }
+            Some(Err(reason)) if signals.interrupt().is_none() => {
+                observe(Progress::NoHeadStart(&reason))
+            }
+            _ => {}
         }
         Ok(run)
     }
+}
+
+/// Gives the server back if a fork from it repeats the first trial. With it comes the RAM
+/// that the fork didn't show.
+fn check(
+    first: &First<'_>,
+    paused: warm::Server,
+    run: &Run,
+    signals: &mut Signals,
+) -> std::result::Result<(warm::Server, Bytes), String> {
+    let timeout = Some(Duration::from_secs_f64(run.seconds) + TIME_TO_HANG);
+    let again = Job { timeout, discard_all: true, ..first.job.clone() };
+    let again = again.run_from(Some(&paused), first.real_files, signals, &mut |_| {});
+    let again = again.ok().filter(|again| repeats(run, again));
+    let again = again.ok_or("a fork from where it first needs its size gave another result")?;
+    let ram = |run: &Run| run.node.map_or(Bytes::ZERO, |node| node.ram_bytes);
+    Ok((paused, ram(run) - ram(&again)))
 }
 
 fn repeats(first: &Run, again: &Run) -> bool {
@@ -107,13 +125,14 @@ fn repeats(first: &Run, again: &Run) -> bool {
         && expected.iter().zip(found).all(|(one, other)| (one - other).abs() <= one * SAME_PEAK)
 }
 
-/// Also gives a server whose script is paused, if the trial was slow to start and passed.
+/// If the trial was slow to start and passed, this also gives a server whose script is paused, or
+/// why there is none.
 fn run_beside_a_head_start(
     first: &First<'_>,
     server: Option<&warm::Server>,
     signals: &mut Signals,
     observe: &mut dyn FnMut(Progress<'_>),
-) -> (Result<Run>, Option<warm::Server>) {
+) -> (Result<Run>, Option<std::result::Result<warm::Server, String>>) {
     let spare = || host::memory().map(|now| job::spare_ram(&now)).unwrap_or_default();
     // The two hold the same data, and the trial must never run short because of the other.
     let least_spare = spare().scaled(1.0 / 3.0);
@@ -123,7 +142,8 @@ fn run_beside_a_head_start(
         let must_stop = move || is_cancelled.load(Ordering::Relaxed) || spare() < least_spare;
         let (mut slot, mut signals) = (None, Signals::polling(must_stop));
         let First { paused, variant, real_files, .. } = *first;
-        warm::prepare(&mut slot, paused, variant, true, real_files, &mut signals).ok().and(slot)
+        warm::prepare(&mut slot, paused, variant, true, real_files, &mut signals)?;
+        slot.ok_or_else(String::new)
     };
     thread::scope(|scope| {
         let (mut other, mut has_used_gpu) = (None, false);
@@ -148,6 +168,6 @@ fn run_beside_a_head_start(
                 .store(!has_passed || is_late || signals.interrupt().is_some(), Ordering::Relaxed);
             thread::sleep(Duration::from_millis(5));
         }
-        (run, other.and_then(|it| it.join().ok()?).filter(|_| has_passed))
+        (run, other.and_then(|it| it.join().ok()).filter(|_| has_passed))
     })
 }

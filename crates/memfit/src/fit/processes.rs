@@ -30,6 +30,15 @@ use crate::{
 
 const RETURN_TIME: Duration = Duration::from_secs(2);
 
+/// Where in the script a trial begins.
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    FromTheTop,
+    /// From the top too, while a second server tries to pause the script.
+    BesideAHeadStart,
+    Paused,
+}
+
 pub(super) struct Processes<'a> {
     signals: &'a mut Signals,
     /// Kept from one search to the next.
@@ -127,35 +136,20 @@ impl<'a> Processes<'a> {
         observe: &mut dyn FnMut(Progress<'_>),
     ) -> Result<Vec<(u64, Run)>> {
         loop {
-            let first = job_at(sizes[0]);
-            if first.gpu.is_none() {
-                self.wait_for_memory_to_return();
-            }
-            let paused = job_at(STAND_IN_SIZE);
-            let can_pause = self.cold_reason.is_none()
-                && sizes.iter().all(|&size| head_start::suits(&paused, &job_at(size), size));
-            let has_head_start = can_pause && self.head_starts.works_for(variant);
-            let job = if has_head_start { &paused } else { &first };
-            let width = self.warm_up(job, variant, has_head_start, observe);
-            if self.signals.interrupt().is_some() {
+            let Some((start, width)) = self.choose_start(sizes, variant, job_at, observe) else {
                 return Ok(Vec::new());
-            }
-            let Some(width) = width else { continue };
-            let mut sizes = &sizes[..width.min(sizes.len())];
-            let mut runs = if can_pause
-                && self.cold_reason.is_none()
-                && self.head_starts.is_untried(variant)
-            {
-                sizes = &sizes[..1];
-                observe(Progress::Trial(sizes[0]));
-                let first =
-                    First { job: &first, paused: &paused, variant, real_files: &self.real_files };
-                vec![(
-                    sizes[0],
-                    self.head_starts.run_first(&first, &mut self.server, self.signals, observe)?,
-                )]
-            } else {
-                self.run_together(sizes, job_at, observe)?
+            };
+            let (sizes, has_head_start) =
+                (&sizes[..width.min(sizes.len())], start == Start::Paused);
+            let mut runs = match start {
+                Start::BesideAHeadStart => {
+                    observe(Progress::Trial(sizes[0]));
+                    let (job, paused) = (&job_at(sizes[0]), &job_at(STAND_IN_SIZE));
+                    let first = First { job, paused, variant, real_files: &self.real_files };
+                    let Self { head_starts, server, signals, .. } = self;
+                    vec![(sizes[0], head_starts.run_first(&first, server, signals, observe)?)]
+                }
+                Start::FromTheTop | Start::Paused => self.run_together(sizes, job_at, observe)?,
             };
             for (_, run) in &mut runs {
                 self.trial_ram = self.trial_ram.max(run.host.peak.peak_bytes.unwrap_or_default());
@@ -179,6 +173,41 @@ impl<'a> Processes<'a> {
         }
     }
 
+    /// Gets the server ready, and says how many trials can run at once. `None` if interrupted.
+    fn choose_start(
+        &mut self,
+        sizes: &[u64],
+        variant: &str,
+        job_at: &dyn Fn(u64) -> Job,
+        observe: &mut dyn FnMut(Progress<'_>),
+    ) -> Option<(Start, usize)> {
+        let (first, paused) = (job_at(sizes[0]), job_at(STAND_IN_SIZE));
+        if first.gpu.is_none() {
+            self.wait_for_memory_to_return();
+        }
+        let suits = sizes.iter().all(|&size| head_start::suits(&paused, &job_at(size), size));
+        if suits && self.cold_reason.is_none() && self.head_starts.works_for(variant) {
+            match self.warm_up(&paused, variant, true) {
+                Ok(width) => {
+                    return self.signals.interrupt().is_none().then_some((Start::Paused, width));
+                }
+                Err(_) => self.head_starts.give_up(variant),
+            }
+        }
+        let width = self.warm_up(&first, variant, false);
+        if self.signals.interrupt().is_some() {
+            return None;
+        }
+        let width = width.unwrap_or_else(|reason| {
+            self.go_cold(reason, observe);
+            self.width(&first)
+        });
+        Some(match suits && self.cold_reason.is_none() && self.head_starts.is_untried(variant) {
+            true => (Start::BesideAHeadStart, 1),
+            false => (Start::FromTheTop, width),
+        })
+    }
+
     /// A trial's memory can come back a moment after it has ended, and the next one's budget is
     /// what is free when it starts.
     fn wait_for_memory_to_return(&mut self) {
@@ -195,41 +224,31 @@ impl<'a> Processes<'a> {
         }
     }
 
-    /// Says how many trials can run at once, or nothing if the head start has failed.
+    /// Says how many trials can run at once, or why they can't be warm.
     fn warm_up(
         &mut self,
         job: &Job,
         variant: &str,
         has_head_start: bool,
-        observe: &mut dyn FnMut(Progress<'_>),
-    ) -> Option<usize> {
-        if self.cold_reason.is_none() {
-            match warm::prepare(
-                &mut self.server,
-                job,
-                variant,
-                has_head_start,
-                &self.real_files,
-                self.signals,
-            ) {
-                Ok(Readiness::ForOne) => return Some(1),
-                Err(_) if has_head_start => {
-                    self.head_starts.give_up(variant);
-                    return None;
-                }
-                Err(reason) if self.signals.interrupt().is_none() => self.go_cold(reason, observe),
-                _ => {}
-            }
-        }
+    ) -> std::result::Result<usize, String> {
+        let Self { server, real_files, signals, .. } = self;
+        let is_for_one = self.cold_reason.is_none()
+            && warm::prepare(server, job, variant, has_head_start, real_files, signals)?
+                == Readiness::ForOne;
+        Ok(if is_for_one { 1 } else { self.width(job) })
+    }
+
+    /// How many trials the machine has room for at once.
+    fn width(&self, job: &Job) -> usize {
         // A launcher's ranks would fill the cores by themselves, and contend for its port.
         if self.have_clashed || self.trial_ram == Bytes::ZERO || !warm::is_virtual_python(job) {
-            return Some(1);
+            return 1;
         }
         let spare = host::memory().map(|now| job::spare_ram(&now)).unwrap_or_default();
         // A larger batch needs more RAM too. The trial that fails ends early, freeing a core.
         let by_ram = spare.share_of(self.trial_ram.scaled(2.0)) as usize;
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        Some(by_ram.clamp(1, if cores > 1 { cores + 1 } else { 1 }))
+        by_ram.clamp(1, if cores > 1 { cores + 1 } else { 1 })
     }
 
     fn go_cold(&mut self, reason: String, observe: &mut dyn FnMut(Progress<'_>)) {

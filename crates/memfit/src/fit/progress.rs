@@ -12,6 +12,8 @@ pub enum Progress<'a> {
     Aside(&'a str),
     /// This search's trials can't be forked from a warm Python, for this reason.
     Cold(&'a str),
+    /// The script is slow to start, and each trial must repeat that, for this reason.
+    NoHeadStart(&'a str),
     /// A trial of this size begins.
     Trial(u64),
     /// The running trial has this to record.

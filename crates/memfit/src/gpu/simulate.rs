@@ -36,7 +36,7 @@ pub(crate) fn uuid(index: usize) -> String {
 pub(crate) fn find_library(given: Option<&Path>) -> Result<PathBuf> {
     if cfg!(not(target_os = "linux")) {
         return Err(Error::usage("the virtual GPU needs Linux")
-            .with_hint("run memfit in a Linux container or under WSL: see docs/install.md"));
+            .with_hint("run memfit in a Linux container or under WSL"));
     }
     let places = match env::var_os("MEMFIT_VGPU_LIBRARY").or(given.map(Into::into)) {
         Some(path) => vec![PathBuf::from(path)],

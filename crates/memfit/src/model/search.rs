@@ -46,6 +46,18 @@ pub struct Fit {
     pub files: Option<Files>,
 }
 
+impl Fit {
+    /// The answer that the headline is about. A server's best card is the one whose cache holds the most.
+    #[doc(hidden)]
+    pub fn best(&self) -> Option<&Answer> {
+        self.results.iter().rev().max_by_key(|it| {
+            let size =
+                it.largest.map(|size| if it.is_for_ranks() { u64::MAX - size } else { size });
+            (it.served().map(|serving| serving.kv_cache_tokens), size)
+        })
+    }
+}
+
 /// What kept the size from being larger, or the GPUs from being fewer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -172,6 +184,11 @@ fn batch() -> String {
 }
 
 impl Answer {
+    /// The cache of a server that started, in a search with no size.
+    pub(crate) fn served(&self) -> Option<Serving> {
+        self.serving.filter(|_| self.only_run().is_some_and(|run| run.outcome == Outcome::Ok))
+    }
+
     /// Whether the search was for the fewest GPUs, so that less is better.
     pub fn is_for_ranks(&self) -> bool {
         self.searched == RANKS

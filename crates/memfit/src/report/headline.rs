@@ -2,7 +2,7 @@
 
 use super::summary::{Summary, Tightest};
 use crate::{
-    model::{Answer, Ending, Fit, Limit, Outcome, Serving, Verdict},
+    model::{Answer, Ending, Fit, Limit, Outcome, Verdict},
     text::capitalised,
 };
 
@@ -85,7 +85,7 @@ fn search(fit: &Fit) -> (String, String) {
     if let Some(words) = without_a_size(fit) {
         return words;
     }
-    let best = best(fit);
+    let best = fit.best();
     let Some((answer, largest)) = best.and_then(|answer| Some((answer, answer.largest?))) else {
         let has_failed = fit.results.iter().any(|answer| answer.failure.is_some());
         let headline = if has_failed {
@@ -114,22 +114,9 @@ fn search(fit: &Fit) -> (String, String) {
     (format!("{}: {largest} on {}", capitalised(&answer.heading()), answer.title()), detail)
 }
 
-/// The answer that the headline is about. A server's best card is the one whose cache holds the most.
-pub(super) fn best(fit: &Fit) -> Option<&Answer> {
-    fit.results.iter().rev().max_by_key(|it| {
-        let size = it.largest.map(|size| if it.is_for_ranks() { u64::MAX - size } else { size });
-        (served(it).map(|serving| serving.kv_cache_tokens), size)
-    })
-}
-
-/// The cache of a server that started, in a search with no size.
-fn served(answer: &Answer) -> Option<Serving> {
-    answer.serving.filter(|_| answer.only_run().is_some_and(|run| run.outcome == Outcome::Ok))
-}
-
 fn without_a_size(fit: &Fit) -> Option<(String, String)> {
-    let answer = best(fit)?;
-    let serving = served(answer)?;
+    let answer = fit.best()?;
+    let serving = answer.served()?;
     let headline = format!("KV cache: {} tokens on {}", serving.kv_cache_tokens, answer.title());
     let (requests, length) = (serving.concurrency, serving.max_length);
     Some((headline, format!("It holds {requests:.2} requests of {length} tokens at once.")))

@@ -5,9 +5,9 @@ mod searches;
 
 use serde_json::json;
 
-use super::{headline, model, runs::RecordedRun, summary::Summary};
+use super::{model, runs::RecordedRun, summary::Summary};
 use crate::{
-    model::{ModelFit, Outcome, Verdict},
+    model::{Fit, ModelFit, Outcome, Verdict},
     text::{printable, shell_line},
 };
 
@@ -84,7 +84,7 @@ fn escaped(text: &str) -> String {
 }
 
 fn tone(summary: &Summary) -> &'static str {
-    let best = summary.search.as_ref().and_then(headline::best);
+    let best = summary.search.as_ref().and_then(Fit::best);
     let verdicts: Vec<_> = match summary.outcome {
         Some(Outcome::Oom) => {
             summary.deciding().iter().flat_map(|it| &it.result).map(|it| it.verdict).collect()

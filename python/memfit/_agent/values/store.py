@@ -22,7 +22,7 @@ _has_storage = torch._C._has_storage
 _Parameter = torch.nn.Parameter
 _Storage = torch.UntypedStorage
 
-#: The marks, as in the virtual GPU's operators/table.rs.
+#: The marks, as in memfit-protocol's marks.rs.
 _EXACT, _GUESSED, _SAMPLED, _UNWRITTEN = 1, 2, 4, 8
 _VALUE = _EXACT | _GUESSED
 _marks = native.quick("memfit_vgpu_marks", c_uint32, c_size_t)

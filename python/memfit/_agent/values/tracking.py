@@ -130,9 +130,6 @@ def _record(
         trust = Trust.GUESSED
     if not all(map(is_plain, outputs + [tensor for tensor, _ in read])):
         return
-    if len(outputs) == 1 and not (trust or outputs[0].numel() or store.watch(outputs[0])):
-        store.put(outputs[0], _constant(0, outputs[0].dtype, 0))
-        return
     if trust and not operator.linear:
         guesses.report_success(call, outputs)
         return

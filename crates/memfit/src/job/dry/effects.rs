@@ -97,7 +97,7 @@ pub(super) fn describe_files(run: &mut Run, view: &View, publisher: &Publisher) 
     }
     if guard == Guard::None {
         let message = "This kernel has no Landlock, so nothing stops a write that memfit can't \
-                       redirect. docs/reference/dry-runs.md says which those are.";
+                       redirect, as through io_uring, or from a static program under gVisor.";
         add(CaveatKind::NoLandlock, message);
     }
     if let Some(file) = publisher.too_large.first() {

@@ -29,7 +29,7 @@ pub(in crate::job) fn cannot_simulate(torch: &Torch) -> Option<Failure> {
 
 pub(in crate::job) fn unsupported(name: &str, reason: &str) -> Failure {
     Failure::new(FailureKind::Unsupported, format!("could not simulate {name}: {reason}"))
-        .with_hint("docs/reference/supported.md lists what the virtual GPU supports")
+        .with_hint("switch off the feature that needs it, or leave out --gpu on a real GPU")
 }
 
 pub(in crate::job) fn unreadable_event(why: &str) -> Caveat {

@@ -6,11 +6,11 @@ use super::runs::memories;
 use crate::{
     Caveat,
     model::{Answer, Fit, Limit, ModelFit, Outcome, Remedy, Resource, Trial, Verdict},
-    report::{failure::Failure, headline, model, next_command::NextCommand, runs::RecordedRun},
+    report::{failure::Failure, model, next_command::NextCommand, runs::RecordedRun},
 };
 
 pub(super) fn all(fit: &Fit, model: Option<&ModelFit>) -> Value {
-    let best = headline::best(fit);
+    let best = fit.best();
     json!({
         "headroom": fit.headroom,
         "best": fit.results.iter().position(|answer| Some(answer) == best),
