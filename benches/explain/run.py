@@ -25,6 +25,8 @@ LINES = {
     '"stream":"stderr","time":"2025-03-01T12:00:{s:02d}.123456789Z"}}\n',
     "one line": "step {n} loss {x:.4f} ",
 }
+#: The slowest kinds of log, which have no target.
+WORST_LINES = {"very short lines": "{r}\n", "nothing but errors": FAILURE.decode()[1:]}
 
 
 def measure(arguments: list[str], chunks: Iterator[bytes]) -> tuple[Any, float, int]:
@@ -73,7 +75,7 @@ def record(seconds: int, gpus: int) -> Iterator[bytes]:
 
 
 def read_log(name: str, size: int) -> tuple[float, bool]:
-    answer, seconds, resident = measure(["explain"], log(LINES[name], size))
+    answer, seconds, resident = measure(["explain"], log({**LINES, **WORST_LINES}[name], size))
     assert answer["requested_bytes"] == 2 * GIB, answer
     speed = size / seconds / 1e6
     print(f"{size // GIB} GiB log, {name}: {speed:.0f} MB/s in {resident / MIB:.0f} MiB")
@@ -97,6 +99,8 @@ def read_record(days: int, gpus: int) -> tuple[float, bool]:
 
 def main() -> int:
     results = {name: read_log(name, GIB) for name in LINES}
+    for name in WORST_LINES:
+        read_log(name, GIB)
     results["ten logs"] = read_log("plain", 10 * GIB)
     results.update(wide=read_record(1, 8), day=read_record(1, 1), days=read_record(10, 1))
     ratios = [results[a][0] / results[b][0] for a, b in [("ten logs", "plain"), ("days", "day")]]

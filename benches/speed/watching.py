@@ -102,8 +102,9 @@ def own_ram() -> Iterator[Row]:
     for pause in (10, 110):
         time.sleep(pause)
         sizes.append(watcher.memory_info().rss / 2**20)
+    code = watcher.memory_info().shared / 2**20
     watcher.wait()
-    measured = "{:.1f} MiB after 10 s, {:.1f} after 120 s".format(*sizes)
+    measured = "{:.1f} MiB after 10 s, {:.1f} after 120 s; {:.1f} is code".format(*sizes, code)
     yield Row("memfit's own RAM", measured, "20 MiB, flat", sizes[1] < min(20, sizes[0] + 0.5))
 
 
