@@ -10,7 +10,7 @@ FIT = ["--gpu", "t4", "--no-advice"]
 
 # The jobs go without PyTorch, whose import is slow. Each size takes 4 GiB, so 3 is the largest.
 START = """
-import argparse, ctypes, json, os, random, sys, threading, time, uuid
+import argparse, ctypes, gc, json, multiprocessing, os, random, sys, threading, time, uuid
 parser = argparse.ArgumentParser()
 parser.add_argument("--size", type=int)
 parser.add_argument("--name", default="run")
@@ -36,6 +36,24 @@ with open("seen.log", "a") as file:
 if ctypes.CDLL(None).cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(size << 32)):
     raise RuntimeError("CUDA error: out of memory")
 """
+HARMLESS = """
+settings = {name: os.environ[name] for name in os.environ}
+manager = multiprocessing.get_context("fork").Manager()
+manager.Queue().put(1)
+manager.shutdown()
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    pool.map(abs, range(9))
+# A file that only a collection closes, and one after the first trial has been forked.
+gc.disable()
+garbage = [open(__file__)]
+garbage.append(garbage)
+del garbage
+forks = []
+def collect_late():
+    forks.extend(["log" in globals()])
+    sum(forks) > 1 and gc.collect()
+os.register_at_fork(after_in_parent=collect_late)
+"""
 
 
 def search(memfit, before, after, words=("--size", "{batch}"), wrapper=()):
@@ -52,15 +70,18 @@ def search(memfit, before, after, words=("--size", "{batch}"), wrapper=()):
     assert result.json["files"]["discarded"] == []
     assert seen[0][4] == "prepared\ntrained\n"
     preparations = len({preparation for _, preparation, *_ in seen})
-    # With a wrapper that carries the size, the script is never tried with a pause.
-    assert ("repeats the script's slow start" in result.err) == (preparations > 2 and not wrapper)
+    assert ("repeats the script's slow start" in result.err) == (preparations > 2)
     return preparations, len(answer["trials"])
 
 
 @pytest.mark.parametrize(
     ("before", "after", "words"),
     [
-        ("args = parser.parse_args(); args.name", "size = args.size", ["--size={batch}"]),
+        (
+            f"args = parser.parse_args(); args.name\n{HARMLESS}",
+            "size = args.size",
+            ["--size={batch}"],
+        ),
         pytest.param("", "size = int(sys.orig_argv[2])", ["{batch}"], marks=pytest.mark.full),
         pytest.param("", "size = int(os.getenv('MEMFIT_BATCH'))", [], marks=pytest.mark.full),
     ],
@@ -91,8 +112,13 @@ LATE = "size = int(sys.argv[2]); assert early == min(size, 64)"
             "size = int(sys.argv[2])",
             [],
         ),
+        (
+            "ends = os.pipe(); os.write(ends[1], b'x')",
+            "size = int(sys.argv[2]); assert os.read(ends[0], 1) == b'x'",
+            [],
+        ),
     ],
-    ids=["read early", "read unnoticed", "read from a copy", "set by env", "a thread"],
+    ids=["read early", "read unnoticed", "read from a copy", "set by env", "a thread", "a pipe"],
 )
 def test_each_trial_starts_from_the_top_where_a_fork_could_differ(memfit, before, after, wrapper):
     preparations, trials = search(memfit, before, after, wrapper=wrapper)

@@ -159,7 +159,10 @@ impl<'a> Processes<'a> {
             }
             let failure = runs.iter().find_map(|(_, run)| run.failure.clone());
             match failure.filter(|_| self.signals.interrupt().is_none()) {
-                Some(_) if has_head_start => self.head_starts.give_up(variant),
+                Some(failure) if has_head_start => {
+                    self.head_starts.give_up(variant);
+                    observe(Progress::NoHeadStart(&format!("in a fork, {}", failure.message)));
+                }
                 Some(failure) if failure.kind == FailureKind::StaleWarmStart => {
                     self.go_cold(failure.message, observe)
                 }
@@ -191,7 +194,10 @@ impl<'a> Processes<'a> {
                 Ok(width) => {
                     return self.signals.interrupt().is_none().then_some((Start::Paused, width));
                 }
-                Err(_) => self.head_starts.give_up(variant),
+                Err(reason) => {
+                    self.head_starts.give_up(variant);
+                    observe(Progress::NoHeadStart(&reason));
+                }
             }
         }
         let width = self.warm_up(&first, variant, false);

@@ -145,10 +145,19 @@ def _parse(original: Original, parser: Any, args: Any = None, namespace: Any = N
     return parsed, rest
 
 
+class _Listed(str):
+    """The variable's name, as one gets it by going through them all."""
+
+
+@_VARIABLES.wrap("environ.__class__.__iter__")
+def _list_variables(original: Original, variables: Any) -> Iterator[Any]:
+    return (_Listed(name) if _serve and name == _VARIABLE else name for name in original(variables))
+
+
 @_VARIABLES.wrap("environ.__class__.__getitem__")
 def _read_variable(original: Original, variables: Any, name: Any) -> Any:
-    # Libraries copy all the variables as they load, and a copy may as well lack the size.
-    if name == _VARIABLE and sys._getframe(2).f_code.co_name not in ("copy", "__iter__"):
+    # Libraries go through all the variables as they load, and may as well get no size.
+    if name == _VARIABLE and type(name) is not _Listed:
         _pause()
     return original(variables, name)
 

@@ -37,13 +37,17 @@ def _descriptors() -> set[int]:
 
 
 def opened_since(before: set[int | bytes]) -> list[OpenFile]:
-    """Raises `Unsafe` if trials would share a pipe, a socket or memory."""
+    """Raises `Unsafe` if trials would share memory or a file that has no name."""
     files = []
     for descriptor in held() - before:
         if isinstance(descriptor, bytes):
             raise Unsafe("the script has shared memory")
         status, path = os.fstat(descriptor), os.readlink(f"/proc/self/fd/{descriptor}")
         if stat.S_ISCHR(status.st_mode):
+            continue
+        if path.startswith(("pipe:", "socket:")):
+            # A finished pool leaves these. A trial that uses one fails, and starts from the top.
+            files.append(OpenFile(descriptor, os.devnull, os.O_PATH, 0))
             continue
         if not (stat.S_ISREG(status.st_mode) and os.path.exists(path)):
             raise Unsafe(f"the script has {path} open")
@@ -56,6 +60,7 @@ def reopen(files: list[OpenFile]) -> None:
     """In a trial, which has its own view of the disk."""
     for descriptor, path, flags, offset in files:
         opened = os.open(path, flags)
-        os.lseek(opened, offset, os.SEEK_SET)
+        if offset:
+            os.lseek(opened, offset, os.SEEK_SET)
         os.dup2(opened, descriptor, os.get_inheritable(descriptor))
         os.close(opened)

@@ -19,7 +19,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from .. import events, faults, native, ranks, settings, steps
+from .. import events, faults, native, ranks, settings, steps, user_code
 from ..libraries import compile_caches
 from ..protect import overlay
 from . import Unsafe, first_imports, later_imports, open_files, safety
@@ -71,7 +71,9 @@ class _Server:
         def pause() -> list[str]:
             try:
                 if time.monotonic() - started < _LEAST_SECONDS_SHARED:
-                    raise Unsafe("the script needs its size early")
+                    raise Unsafe(f"{user_code.users_line()} comes first, and may need the size")
+                # Otherwise a later collection could close a file that is listed as open.
+                gc.collect()
                 safety.check_pause()
                 self.paused_with = open_files.opened_since(before)
             except Unsafe as reason:

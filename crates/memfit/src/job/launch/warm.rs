@@ -164,7 +164,10 @@ pub(crate) fn prepare(
             Ok(Reply::Renew) => {}
             Ok(Reply::Cold(reason)) => return Err(reason),
             _ if has_head_start => {
-                return Err("it couldn't be paused where it first needs its size".into());
+                return Err(
+                    "it couldn't be paused, as when a worker or a parser of its own reads the size"
+                        .into(),
+                );
             }
             _ => return Err("Python didn't get through the job's imports".into()),
         }
