@@ -47,7 +47,7 @@ impl Disk {
         )))
     }
 
-    pub fn for_server(job: &Job, real: &RealFiles, place: &Workspace) -> Result<Self> {
+    pub fn for_server(job: &Job, real: &RealFiles, place: &Workspace, _: bool) -> Result<Self> {
         Self::for_job(job, real, place, None)
     }
 
