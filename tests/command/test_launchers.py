@@ -87,6 +87,7 @@ def test_a_port_in_use_is_not_lack_of_memory(memfit, port):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_a_rank_that_never_starts_is_a_timeout_with_the_figures_so_far(memfit, port):
     result = memfit("run", "--timeout", "60s", *two_ranks(memfit, port, "absent"), code=124)
     assert result.json["outcome"] == "timeout" and result.json["host"]["peak_bytes"] > 100 * MIB

@@ -97,6 +97,7 @@ def test_expandable_segments_are_advised_once_their_gain_is_measured(memfit):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_a_fixed_malloc_threshold_is_advised_where_the_heap_fragments(memfit):
     # Each sample leaves a gap of 20 MiB in the heap that its next block is too large for. So it
     # takes 45 MiB, or 25 where each block has a mapping of its own.

@@ -48,7 +48,7 @@ def case(trouble, phase, words, *marks):
 @pytest.mark.parametrize(
     ("trouble", "phase", "words"),
     [
-        case("trainer_logits", "evaluation", "eval_accumulation_steps", pytest.mark.full),
+        case("trainer_logits", "evaluation", "eval_accumulation_steps", pytest.mark.long),
         case("kept_outputs", "evaluation", "from its earlier batches"),
         case("evaluation_with_gradients", "evaluation", "torch.no_grad()", pytest.mark.long),
         case("summed_losses", "forward", "backward() after each", pytest.mark.long),

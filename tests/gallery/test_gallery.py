@@ -114,6 +114,7 @@ def test_every_expert_has_gradients_and_state(run):
 
 
 @pytest.mark.full
+@pytest.mark.long
 @on("h100")
 def test_generate_runs_to_its_limit_and_its_cache_grows_with_the_length(run):
     short, long = (
@@ -143,6 +144,7 @@ def test_an_lstm_gets_the_true_lengths_of_its_sequences(run):
 
 
 @pytest.mark.full
+@pytest.mark.long
 @on("h100")
 def test_a_unet_trains_and_samples(run):
     result = run("diffusion.py", "--batch-size", 1)
@@ -151,6 +153,7 @@ def test_a_unet_trains_and_samples(run):
 
 
 @pytest.mark.full
+@pytest.mark.long
 @on("h100")
 def test_compiling_fuses_activations_away(run):
     compiled, eager = run("compiled.py"), run("compiled.py", "--mode", "eager")

@@ -10,6 +10,7 @@ OFFLOAD = Path(__file__).parent / "jobs" / "offload.py"
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_it_is_within_a_tenth_of_what_the_job_takes_with_real_weights(memfit):
     command = ["--gpu", "h100", "--", PYTHON, OFFLOAD, 8, "plain"]
     real = memfit("run", *command, env={"_MEMFIT_NO_VALUES": "1"}, code=0).json

@@ -84,6 +84,7 @@ def test_an_initialisation_on_the_gpu_is_never_computed(memfit):
 
 
 @pytest.mark.full
+@pytest.mark.long
 @pytest.mark.parametrize("stage", [2, 3])
 def test_deepspeed_offloads_its_optimizer_without_ram(memfit, stage):
     command = ["--gpu", "2xh100", "--ranks", 2, "--", python_in("frameworks"), JOBS / "zero.py"]

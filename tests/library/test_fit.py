@@ -211,6 +211,7 @@ def test_compat_takes_the_whole_batch_if_it_fits_and_raises_if_nothing_does():
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_compats_copies_share_the_gpus(memfit):
     script = memfit.script("""
         import torch

@@ -91,6 +91,7 @@ def test_an_endless_stream_is_left_in_time_and_not_said_to_be_covered(job):
     assert "samples of a stream" in texts.result.caveats()["coverage"]
 
 
+@long
 @full
 def test_a_slow_loader_is_left_in_time_and_the_verdict_is_unknown(job):
     texts = job("texts.py", "--delay", 0.9, "--long", 9000)

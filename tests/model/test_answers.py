@@ -61,6 +61,7 @@ def test_the_printed_script_holds_the_name_as_text(memfit, folder):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_the_usual_cards_count_the_whole_cache_and_never_offload(memfit, folder):
     heads = {"num_attention_heads": 32, "head_dim": 256, "num_key_value_heads": 32}
     name = folder(**heads, num_hidden_layers=8, vocab_size=4_000_000, hidden_size=2048)
@@ -90,6 +91,7 @@ def test_an_empty_checkpoint_gives_the_peaks_of_the_real_one(memfit):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_the_longest_context_is_found_for_each_batch_within_the_models_positions(memfit, folder):
     options = ["--gpu", "l4", "--gpu-limit", "2GiB", "--no-advice", "--vary", "batch=1,4"]
     result = memfit("model", folder(), "--task", "lora", "--search", "length", *options, code=0)

@@ -43,6 +43,7 @@ def assert_by_hand(memfit, options, command, remedy, step=1):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_in_a_plain_loop_each_change_by_hand_gives_the_promised_size(memfit, gpt):
     # Without a fused optimizer, its update alone is too large for the card.
     options = [*card("1290MiB"), "--multiple-of", 2]

@@ -112,6 +112,7 @@ def test_what_cannot_be_priced_is_refused_before_the_job_starts(memfit, argument
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_a_measured_card_has_the_rates_of_the_card_that_was_measured(memfit):
     inner = ["memfit", "cards", "--measure", "--json=card.json"]
     options = ["--gpu=l40s", "--time", "--keep=card.json"]

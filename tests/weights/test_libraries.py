@@ -61,6 +61,7 @@ def test_transformers_and_diffusers_load_without_weights(user, venv, pipeline):
 
 
 @pytest.mark.full
+@pytest.mark.long
 def test_models_from_the_hub_have_the_same_peaks_without_their_weights(user):
     job = [PYTHON, JOBS / "from_the_hub.py"]
     env = {"HF_HOME": str(user.home), "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
