@@ -35,7 +35,7 @@ const RETURN_TIME: Duration = Duration::from_secs(2);
 enum Start {
     FromTheTop,
     /// From the top too, while a second server tries to pause the script.
-    BesideAHeadStart,
+    BesideAPause,
     Paused,
 }
 
@@ -142,7 +142,7 @@ impl<'a> Processes<'a> {
             let (sizes, has_head_start) =
                 (&sizes[..width.min(sizes.len())], start == Start::Paused);
             let mut runs = match start {
-                Start::BesideAHeadStart => {
+                Start::BesideAPause => {
                     observe(Progress::Trial(sizes[0]));
                     let (job, paused) = (&job_at(sizes[0]), &job_at(STAND_IN_SIZE));
                     let first = First { job, paused, variant, real_files: &self.real_files };
@@ -209,7 +209,7 @@ impl<'a> Processes<'a> {
             self.width(&first)
         });
         Some(match suits && self.cold_reason.is_none() && self.head_starts.is_untried(variant) {
-            true => (Start::BesideAHeadStart, 1),
+            true => (Start::BesideAPause, 1),
             false => (Start::FromTheTop, width),
         })
     }
