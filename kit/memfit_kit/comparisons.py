@@ -163,6 +163,29 @@ def convolutions(session: Session, benchmark: bool, count: int) -> Outcome:
     return judge(session, details, compare, lambda side: bool(side["rows"]))
 
 
+def operators(session: Session, count: int) -> Outcome:
+    def compare(real: Json, virtual: Json) -> tuple[str, Json]:
+        predicted = {(row["family"], row["case"]): row for row in virtual["rows"]}
+        misses: dict[str, list[int]] = {}
+        for row in real["rows"]:
+            ours = predicted.get((row["family"], row["case"]), {})
+            for name in {"forward", "backward"} & row.keys() & ours.keys():
+                misses.setdefault(row["family"], []).append(ours[name]["peak"] - row[name]["peak"])
+        if not misses:
+            raise ValueError("no operator ran on both sides")
+        counts = {
+            family: {"passes": len(all_), "exact": all_.count(0), "lowest_bytes": min(all_)}
+            for family, all_ in misses.items()
+        }
+        words = [f"{family} {it['exact']}/{it['passes']}" for family, it in counts.items()]
+        return f"passes with the exact peak: {', '.join(words)}", counts
+
+    command = session.python("jobs/operator_sample.py", count)
+    details, _ = session.both("run", command, ["--breakdown=never"], watched=False)
+    # A call that the virtual GPU refuses fails its run, and leaves the other rows good.
+    return judge(session, details, compare, lambda side: bool(side["rows"]))
+
+
 def nccl(session: Session, every_card: bool) -> Outcome:
     ranks = session.card_count if every_card else 2
     if session.card_count < (3 if every_card else 2):

@@ -58,6 +58,7 @@ TASKS = [
     job("gpt-fp32", "textbook_gpt batch=2"),
     convolutions("heuristic", False, 384),
     Task("oom", comparisons.oom, needs_memfit=True),
+    Task("operators", partial(comparisons.operators, count=24), 70, 1, least_seconds=40),
     cnn("vgg16", 200, "SGD"),
     Task("nccl/two", partial(comparisons.nccl, every_card=False), 60, least_seconds=30),
     job("llama-3b-bf16", "one_sft_step model=llama3.2-3b seq=1024 checkpoint=1", "transformers"),

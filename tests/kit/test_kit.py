@@ -298,3 +298,17 @@ def test_on_a_stand_in_both_sides_agree_to_the_byte(kit, memfit, tmp_path):
     assert compared["real"]["allocated"] > GIB
     for figure in ("allocated", "reserved", "total", "verdict"):
         assert compared["real"][figure] == compared["virtual"][figure]
+
+
+@pytest.mark.full
+@pytest.mark.long
+def test_on_a_stand_in_every_family_of_operators_runs_on_both_sides(kit, memfit, tmp_path):
+    output = Path(tmp_path, "out", "results.jsonl")
+    output.parent.mkdir()
+    command = [PYTHON, kit / "run.py", "--output", output, "operators"]
+    memfit("run", "--gpu", "h100", "--keep", output.parent, "--", *command, code=0)
+    details = results(output)["operators"]["details"]
+    assert len(details["comparison"]) == 8
+    assert all(it["exact"] == it["passes"] >= 20 for it in details["comparison"].values())
+    errors = {row.get("error") for row in details["real"]["rows"]}
+    assert errors <= {None, "No available kernel. Aborting execution."}
