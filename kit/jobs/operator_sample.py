@@ -1,4 +1,4 @@
-"""Reports every allocation of a fixed sample of operators, forward and backward.
+"""Reports the peak and the first allocations of a fixed sample of operators, in both passes.
 
 Usage: operator_sample.py COUNT
 
@@ -19,7 +19,7 @@ from reporting import outside_allocator, report
 
 
 def traced(call: Callable[[], Any]) -> tuple[Any, dict[str, Any]]:
-    """The sizes that were asked for, in order, with frees as negative ones, and their peak."""
+    """The first sizes that were asked for, with frees as negative ones, and the peak of all."""
     torch.cuda.memory._record_memory_history("all", context=None, max_entries=100_000)
     try:
         result = call()

@@ -354,10 +354,8 @@ pub fn remarks(answers: &[Answer], left_out: &[CaveatKind]) -> String {
                 answers.iter().filter(|it| it.caveats.iter().any(|c| c.kind == caveat.kind));
             let (same, others): (Vec<_>, Vec<_>) =
                 alike.partition(|it| it.caveats.contains(caveat));
-            let titles =
-                |some: &[&Answer]| Vec::from_iter(some.iter().map(|it| it.title())).join(", ");
-            let place =
-                if same.len() < answers.len() { titles(&same) + ": " } else { String::new() };
+            let titles = Vec::from_iter(same.iter().map(|it| it.title())).join(", ");
+            let place = if same.len() < answers.len() { titles + ": " } else { String::new() };
             let rest = match others.len() {
                 0 => String::new(),
                 count => format!(" (--json has the like for {count} more.)"),

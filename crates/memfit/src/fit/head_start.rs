@@ -142,8 +142,9 @@ fn run_beside_a_head_start(
         let must_stop = move || is_cancelled.load(Ordering::Relaxed) || spare() < least_spare;
         let (mut slot, mut signals) = (None, Signals::polling(must_stop));
         let First { paused, variant, real_files, .. } = *first;
-        warm::prepare(&mut slot, paused, variant, true, real_files, &mut signals)?;
-        slot.ok_or_else(String::new)
+        warm::prepare(&mut slot, paused, variant, true, real_files, &mut signals)
+            .map(|_| slot)
+            .transpose()
     };
     thread::scope(|scope| {
         let (mut other, mut has_used_gpu) = (None, false);
@@ -168,6 +169,6 @@ fn run_beside_a_head_start(
                 .store(!has_passed || is_late || signals.interrupt().is_some(), Ordering::Relaxed);
             thread::sleep(Duration::from_millis(5));
         }
-        (run, other.and_then(|it| it.join().ok()).filter(|_| has_passed))
+        (run, other.and_then(|it| it.join().ok()?).filter(|_| has_passed))
     })
 }
